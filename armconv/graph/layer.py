@@ -1,0 +1,68 @@
+"""The contract that every layer fulfils."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from armconv.graph.shapes import UnknownRankError
+from armconv.graph.types import Array, TensorType
+
+if TYPE_CHECKING:
+    from armconv.graph.graph import Tensor
+
+LAYERS: dict[str, type["Layer"]] = {}
+"""Every layer class, by the name under which files store it."""
+
+
+@dataclass(frozen=True)
+class Layer:
+    """An operation: its attributes are the fields, and printing and serialisation derive from them.
+
+    Subclasses implement `infer` and `evaluate` with one parameter per input. A field may hold numbers,
+    text, None, a dtype, a Graph, a layer or other frozen dataclass, or a tuple of those.
+    """
+
+    compact: ClassVar[bool] = False
+    """True for a layer that unpacks constants, which stay packed in files and are folded only for a run."""
+
+    def __init_subclass__(cls) -> None:
+        LAYERS[cls.__name__] = cls
+
+    def infer(self, *inputs: Any, **_: Any) -> TensorType | tuple[TensorType, ...]:
+        """The output types, given the input tensors. Raises ShapeError for inputs that do not fit."""
+        raise NotImplementedError
+
+    def infer_unranked(self, *inputs: "Tensor") -> TensorType | tuple[TensorType, ...]:
+        """The output types when `infer` needed a rank that is unknown."""
+        return inputs[0].type.with_shape(None)
+
+    def evaluate(self, *inputs: Any, **_: Any) -> Array | tuple[Array, ...]:
+        """The meaning of the layer, in NumPy. It never writes to its inputs."""
+        raise NotImplementedError
+
+    def evaluate_typed(self, types: Sequence[TensorType], inputs: Sequence[Array]) -> Array | tuple[Array, ...]:
+        """Overridden in place of `evaluate` by layers that read the quantisation of their inputs."""
+        return self.evaluate(*inputs)
+
+    def propagate(self, *inputs: "Tensor") -> Array | None:
+        """For shape arithmetic: the output as an object array with UNKNOWN where a run decides."""
+        return None
+
+    @property
+    def kind(self) -> str:
+        """What listings call this layer."""
+        return type(self).__name__
+
+    def output_types(self, inputs: Sequence["Tensor"]) -> tuple[TensorType, ...]:
+        try:
+            types = self.infer(*inputs)
+        except UnknownRankError:
+            types = self.infer_unranked(*inputs)
+        return types if isinstance(types, tuple) else (types,)
+
+    def compute(self, types: Sequence[TensorType], inputs: Sequence[Array]) -> tuple[Array, ...]:
+        with np.errstate(all="ignore"):  # Infinities and NaNs are results like any other.
+            results = self.evaluate_typed(types, inputs)
+        return tuple(map(np.asarray, results if isinstance(results, tuple) else (results,)))

@@ -1,0 +1,147 @@
+"""Convolutions and matrix products."""
+
+from dataclasses import dataclass, field
+from functools import reduce
+
+import numpy as np
+
+from armconv.errors import ShapeError
+from armconv.graph import UNKNOWN, Array, Dim, Layer, Shape, Tensor, TensorType
+from armconv.graph.shapes import broadcast, differ, unify
+from armconv.layers.checks import require_kind, require_rank, require_same_dtype
+from armconv.layers.elementwise import Unary
+from armconv.layers.window import Window
+
+
+@dataclass(frozen=True)
+class Weighted(Layer):
+    """Takes (x, weights, bias), then applies `activations` in order.
+
+    Channels come last in `x`, and output channels first in the weights, so that one rule can scale them all.
+    """
+
+    activations: tuple[Unary, ...] = field(default=(), kw_only=True)
+
+    def output_shape(self, x: Tensor, weights: Tensor) -> Shape:
+        raise NotImplementedError
+
+    def products(self, x: Array, weights: Array) -> Array:
+        """The sums of products, without bias, in the type of the operands."""
+        raise NotImplementedError
+
+    def infer(self, x: Tensor, weights: Tensor, bias: Tensor) -> TensorType:
+        require_kind(x, "iuf")
+        require_same_dtype(x, weights, bias)
+        unify(weights.shape[0] if weights.rank else 0, require_rank(bias, 1, "the bias")[0], "filters and biases")
+        return x.type.with_shape(self.output_shape(x, weights))
+
+    def evaluate(self, x: Array, weights: Array, bias: Array) -> Array:
+        y: Array = self.products(x, weights) + bias
+        for activation in self.activations:
+            y = activation.evaluate(y)
+        return y
+
+
+@dataclass(frozen=True)
+class Dense(Weighted):
+    """A fully connected layer over the last axis. Weights are [outputs, inputs]."""
+
+    def output_shape(self, x: Tensor, weights: Tensor) -> Shape:
+        outputs, inputs = require_rank(weights, 2, "the weights")
+        if not x.rank or differ(x.shape[-1], inputs):
+            raise ShapeError(f"the weights take {inputs} values, but the input is {x.type}")
+        return (*x.shape[:-1], outputs)
+
+    def products(self, x: Array, weights: Array) -> Array:
+        return np.tensordot(x, weights, (-1, 1))
+
+
+@dataclass(frozen=True)
+class Filter(Weighted):
+    """What the two convolutions share. Weights are [outputs, *kernel, inputs / groups]."""
+
+    window: Window
+    groups: int = 1
+
+    def spatial_shape(self, sizes: Shape) -> Shape:
+        raise NotImplementedError
+
+    def output_shape(self, x: Tensor, weights: Tensor) -> Shape:
+        batch, *sizes, channels = require_rank(x, self.window.rank + 2)
+        filters, *kernel, depth = require_rank(weights, self.window.rank + 2, "the weights")
+        if any(map(differ, kernel, self.window.kernel)):
+            raise ShapeError(f"the kernel is {list(self.window.kernel)}, but the weights have {kernel}")
+        if self.groups < 1 or differ(filters % self.groups, 0):
+            raise ShapeError(f"{filters} filters cannot form {self.groups} groups")
+        if differ(channels, depth * self.groups):
+            raise ShapeError(f"the weights take {depth * self.groups} channels, but the input has {channels}")
+        return (batch, *self.spatial_shape(tuple(sizes)), filters)
+
+    def mix_channels(self, x: Array, weights: Array) -> Array:
+        """Apply one kernel position, [outputs, inputs / groups], to every cell."""
+        filters, depth = weights.shape
+        if depth == 1:
+            return np.asarray(np.repeat(x, filters // self.groups, axis=-1) * weights[:, 0])
+        cells = x.reshape(-1, self.groups, depth).swapaxes(0, 1)
+        mixed = cells @ np.ascontiguousarray(weights).reshape(self.groups, -1, depth).swapaxes(1, 2)
+        return np.asarray(mixed.swapaxes(0, 1).reshape(*x.shape[:-1], filters))
+
+
+@dataclass(frozen=True)
+class Conv(Filter):
+    """Cross-correlation with zero padding. It is depthwise when each group has one input channel."""
+
+    def spatial_shape(self, sizes: Shape) -> Shape:
+        return self.window.output_shape(sizes)
+
+    def products(self, x: Array, weights: Array) -> Array:
+        by_tap = np.moveaxis(weights, 0, -2)
+        return reduce(np.add, (self.mix_channels(cells, by_tap[tap]) for tap, cells in self.window.taps(x, 0)))
+
+
+@dataclass(frozen=True)
+class ConvTranspose(Filter):
+    """Each input cell adds its kernel, unflipped, to the output at stride times its position.
+
+    The window's pads crop the result, or extend it where negative. SAME crops to input size times stride.
+    """
+
+    def crops(self) -> tuple[tuple[int, int], ...]:
+        window = self.window
+        if window.padding == "explicit":
+            return window.pads
+        return tuple(window.split(e - stride) for e, stride in zip(window.extents, window.strides, strict=True))
+
+    def _uncropped(self, axis: int, size: Dim) -> Dim:
+        return (size - 1) * self.window.strides[axis] + self.window.extents[axis]
+
+    def spatial_shape(self, sizes: Shape) -> Shape:
+        shape = tuple(self._uncropped(axis, sizes[axis]) - sum(crop) for axis, crop in enumerate(self.crops()))
+        if any(size is not UNKNOWN and size < 1 for size in shape):
+            raise ShapeError(f"padding {list(self.crops())} leaves nothing of the output")
+        return shape
+
+    def products(self, x: Array, weights: Array) -> Array:
+        sizes, crops = x.shape[1:-1], self.crops()
+        full = np.array([self._uncropped(axis, size) for axis, size in enumerate(sizes)], int)
+        y = np.zeros((len(x), *full, len(weights)), x.dtype)
+        for tap in np.ndindex(*self.window.kernel):
+            y[:, *self.window.cells(tap, sizes)] += self.mix_channels(x, weights[:, *tap])
+        y = np.pad(y, [(0, 0), *np.maximum(np.negative(crops), 0), (0, 0)])
+        kept = (slice(max(a, 0), size - max(b, 0)) for (a, b), size in zip(crops, y.shape[1:-1], strict=True))
+        return y[:, *kept]
+
+
+@dataclass(frozen=True)
+class MatMul(Layer):
+    """The matrix product over the last two axes of operands of rank 2 or more; other axes broadcast."""
+
+    def infer(self, a: Tensor, b: Tensor) -> TensorType:
+        require_kind(a, "iuf")
+        require_same_dtype(a, b)
+        if min(a.rank, b.rank) < 2 or differ(a.shape[-1], b.shape[-2]):
+            raise ShapeError(f"{a.type} and {b.type} cannot be multiplied as matrices")
+        return a.type.with_shape((*broadcast(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]))
+
+    def evaluate(self, a: Array, b: Array) -> Array:
+        return np.asarray(a @ b)

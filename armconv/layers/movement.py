@@ -1,0 +1,244 @@
+"""Layers that rearrange elements without looking at them."""
+
+from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from armconv.errors import ShapeError
+from armconv.graph import INT64, UNKNOWN, Array, Dim, Layer, Shape, Tensor, TensorType
+from armconv.graph.shapes import broadcast, differ, normalize_axes, product, unify, with_dim
+from armconv.layers.checks import index_vector, require_kind, require_per_tensor, require_rank, require_same_dtype
+
+PadMode: TypeAlias = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+
+
+@dataclass(frozen=True)
+class Movement(Layer):
+    """Moves the elements of its first input as its other inputs say, so it also works on partly known shapes."""
+
+    def propagate(self, *inputs: Tensor) -> Array | None:
+        x, *controls = inputs
+        if any(control.data is None for control in controls):
+            return None
+        return np.asarray(self.evaluate(x.known_values(), *(control.data for control in controls)), object)
+
+
+@dataclass(frozen=True)
+class Reshape(Movement):
+    """One size may be -1, for whatever is left. With `copy_zeros`, a 0 keeps the input's size on that axis."""
+
+    copy_zeros: bool = False
+
+    def resolve(self, source: Shape | None, target: Shape) -> Shape:
+        copied = [axis for axis, size in enumerate(target) if self.copy_zeros and size == 0]
+        if source is None:
+            return tuple(UNKNOWN if size == -1 or axis in copied else size for axis, size in enumerate(target))
+        problem = ShapeError(f"cannot reshape {list(source)} to {list(target)}")
+        if target.count(-1) > 1 or any(size is not UNKNOWN and size < -1 for size in target):
+            raise problem
+        if copied and copied[-1] >= len(source):
+            raise problem
+        # Copied sizes cancel, so that -1 can be solved even if they are unknown.
+        have = product(size for axis, size in enumerate(source) if axis not in copied)
+        want = product(size for axis, size in enumerate(target) if axis not in copied and size != -1)
+        if -1 in target and (want == 0 or differ(have % want, 0)):
+            raise problem
+        shape = tuple(source[a] if a in copied else have // want if n == -1 else n for a, n in enumerate(target))
+        if differ(product(source), product(shape)):
+            raise problem
+        return shape
+
+    def infer(self, x: Tensor, shape: Tensor) -> TensorType:
+        require_per_tensor(x)
+        return x.type.with_shape(self.resolve(x.type.dims, index_vector(shape, "the new shape")))
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        return x.reshape(np.array(self.resolve(x.shape, tuple(shape.ravel().tolist())), int))
+
+
+@dataclass(frozen=True)
+class Squeeze(Movement):
+    """Remove axes of size 1."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_per_tensor(x)
+        axes = normalize_axes(self.axes, x.rank)
+        if any(differ(x.shape[axis], 1) for axis in axes):
+            raise ShapeError(f"axes {list(axes)} of {x.type} do not all have size 1")
+        return x.type.with_shape(size for axis, size in enumerate(x.shape) if axis not in axes)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.squeeze(self.axes)
+
+
+@dataclass(frozen=True)
+class Unsqueeze(Movement):
+    """Insert axes of size 1, numbered as in the result."""
+
+    axes: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_per_tensor(x)
+        rank, sizes = x.rank + len(self.axes), iter(x.shape)
+        axes = normalize_axes(self.axes, rank)
+        return x.type.with_shape([1 if axis in axes else next(sizes) for axis in range(rank)])
+
+    def evaluate(self, x: Array) -> Array:
+        return np.expand_dims(x, self.axes)
+
+
+@dataclass(frozen=True)
+class Transpose(Movement):
+    """Output axis i is input axis permutation[i]."""
+
+    permutation: tuple[int, ...]
+
+    def infer(self, x: Tensor) -> TensorType:
+        if sorted(self.permutation) != list(range(len(self.permutation))):
+            raise ShapeError(f"{list(self.permutation)} is not a permutation")
+        shape, quant = require_rank(x, len(self.permutation)), x.quant
+        if quant and quant.axis is not None:
+            quant = replace(quant, axis=self.permutation.index(quant.axis))
+        return TensorType(x.dtype, tuple(shape[axis] for axis in self.permutation), quant)
+
+    def evaluate(self, x: Array) -> Array:
+        return x.transpose(self.permutation)
+
+
+@dataclass(frozen=True)
+class Expand(Movement):
+    """Broadcast against a shape."""
+
+    def infer(self, x: Tensor, shape: Tensor) -> TensorType:
+        require_per_tensor(x)
+        target = index_vector(shape, "the shape")
+        if any(size is not UNKNOWN and size < 0 for size in target):
+            raise ShapeError(f"cannot expand to {list(target)}")
+        return x.type.with_shape(broadcast(x.shape, target))
+
+    def evaluate(self, x: Array, shape: Array) -> Array:
+        return np.broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.ravel())))
+
+
+@dataclass(frozen=True)
+class Slice(Movement):
+    """x[start:end:step] on each of `axes`, as in Python."""
+
+    axes: tuple[int, ...]
+    steps: tuple[int, ...]
+
+    def slices(self, rank: int, starts: Array, ends: Array) -> tuple[slice, ...]:
+        """One slice for every axis."""
+        bounds = zip(starts.ravel().tolist(), ends.ravel().tolist(), self.steps, strict=True)
+        cuts = dict(zip(normalize_axes(self.axes, rank), bounds, strict=True))
+        return tuple(slice(*cuts.get(axis, [None])) for axis in range(rank))
+
+    def infer(self, x: Tensor, starts: Tensor, ends: Tensor) -> TensorType:
+        require_per_tensor(x)
+        count = len(self.axes)
+        if len(self.steps) != count or 0 in self.steps:
+            raise ShapeError(f"steps {list(self.steps)} do not suit axes {list(self.axes)}")
+        bounds = zip(index_vector(starts, "starts", count), index_vector(ends, "ends", count), self.steps, strict=True)
+        shape = list(x.shape)
+        for axis, (start, end, step) in zip(normalize_axes(self.axes, x.rank), bounds, strict=True):
+            size = shape[axis]
+            if size is UNKNOWN or start is UNKNOWN or end is UNKNOWN:
+                shape[axis] = UNKNOWN
+            else:
+                shape[axis] = len(range(size)[start:end:step])
+        return x.type.with_shape(shape)
+
+    def evaluate(self, x: Array, starts: Array, ends: Array) -> Array:
+        return np.asarray(x[self.slices(x.ndim, starts, ends)], x.dtype)
+
+
+@dataclass(frozen=True)
+class Pad(Layer):
+    """Takes (x, widths, fill). `widths` is [rank, 2] and crops where negative; the modes are NumPy's."""
+
+    mode: PadMode = "constant"
+
+    def infer(self, x: Tensor, widths: Tensor, fill: Tensor) -> TensorType:
+        require_per_tensor(x)
+        require_same_dtype(x, fill)
+        require_rank(fill, 0, "the fill value")
+        amounts = index_vector(widths, "the padding", 2 * x.rank)
+        shape = [size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape)]
+        if any(size is not UNKNOWN and size < 0 for size in shape):
+            raise ShapeError(f"padding {list(amounts)} removes more than all of {x.type}")
+        return x.type.with_shape(shape)
+
+    def evaluate(self, x: Array, widths: Array, fill: Array) -> Array:
+        if not x.ndim:
+            return x
+        pairs = widths.reshape(-1, 2).astype(np.int64)
+        if self.mode == "constant":
+            return _cropped(np.pad(x, np.maximum(pairs, 0), constant_values=fill), pairs)
+        return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), self.mode)
+
+
+def _cropped(x: Array, pairs: Array) -> Array:
+    return x[*(slice(max(-a, 0), size - max(-b, 0)) for (a, b), size in zip(pairs, x.shape, strict=True))]
+
+
+@dataclass(frozen=True)
+class Concat(Layer):
+    """Join tensors of one type along an axis."""
+
+    axis: int
+
+    def infer(self, *parts: Tensor) -> TensorType:
+        if not parts:
+            raise ShapeError("there is nothing to concatenate")
+        first = next((part for part in parts if part.type.dims is not None), parts[0])
+        require_per_tensor(first)
+        shape = with_dim(first.shape, self.axis, UNKNOWN)
+        total: Dim = 0
+        for part in parts:
+            first.type.join(part.type)
+            sizes = require_rank(part, len(shape), "a part")
+            total += sizes[self.axis]
+            others = zip(shape, with_dim(sizes, self.axis, UNKNOWN), strict=True)
+            shape = tuple(unify(a, b, "the sizes of the parts") for a, b in others)
+        return first.type.with_shape(with_dim(shape, self.axis, total))
+
+    def evaluate(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+    def propagate(self, *inputs: Tensor) -> Array | None:
+        return self.evaluate(*(part.known_values() for part in inputs))
+
+
+@dataclass(frozen=True)
+class ShapeOf(Layer):
+    """The shape of the input, as int64."""
+
+    def infer(self, x: Tensor) -> TensorType:
+        return TensorType(INT64, (UNKNOWN if x.type.dims is None else x.rank,))
+
+    def evaluate(self, x: Array) -> Array:
+        return np.array(x.shape, np.int64)
+
+
+@dataclass(frozen=True)
+class Range(Layer):
+    """start, start + step, ... up to but excluding `limit`."""
+
+    def infer(self, start: Tensor, limit: Tensor, step: Tensor) -> TensorType:
+        require_kind(start, "iuf")
+        require_same_dtype(start, limit, step)
+        if start.data is None or limit.data is None or step.data is None:
+            return start.type.with_shape([UNKNOWN])
+        return start.type.with_shape([self._count(start.data, limit.data, step.data)])
+
+    def evaluate(self, start: Array, limit: Array, step: Array) -> Array:
+        return np.asarray(start.item() + np.arange(self._count(start, limit, step)) * step.item(), start.dtype)
+
+    @staticmethod
+    def _count(start: Array, limit: Array, step: Array) -> int:
+        if any(x.size != 1 or not np.isfinite(x) for x in (start, limit, step)) or step == 0:
+            raise ShapeError(f"there is no range from {start} to {limit} in steps of {step}")
+        return max(0, int(np.ceil((limit.item() - start.item()) / step.item())))

@@ -1,0 +1,54 @@
+"""Maximum and average pooling."""
+
+from dataclasses import dataclass
+from functools import reduce
+from typing import Literal
+
+import numpy as np
+
+from armconv.graph import Array, Layer, Tensor, TensorType
+from armconv.layers.checks import require_kind, require_per_tensor, require_rank
+from armconv.layers.window import Window
+
+
+@dataclass(frozen=True)
+class Pool(Layer):
+    """Channels last. A maximum ignores padding, and is the lowest finite value where a window has no cell.
+
+    With `count_padding` an average divides by the declared padding too, but never by the overhang.
+    """
+
+    op: Literal["max", "average"]
+    window: Window
+    count_padding: bool = False
+
+    @property
+    def kind(self) -> str:
+        return f"{self.op.title()}Pool"
+
+    def infer(self, x: Tensor) -> TensorType:
+        require_per_tensor(x)
+        if self.op == "average":
+            require_kind(x, "f")
+        batch, *sizes, channels = require_rank(x, self.window.rank + 2)
+        return x.type.with_shape((batch, *self.window.output_shape(sizes), channels))
+
+    def counts(self, axis: int, size: int) -> Array:
+        """How many cells each window averages along one spatial axis."""
+        window = self.window
+        before, after = window.axis_pads(axis, size)
+        starts = np.arange(window.output_size(axis, size)) * window.strides[axis] - before
+        cells = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
+        low, high = (-before, size + after) if self.count_padding else (0, size)
+        return np.asarray(((cells >= low) & (cells < high)).sum(axis=1))
+
+    def divisors(self, sizes: tuple[int, ...]) -> Array:
+        """How many cells each window averages: [*output, 1]."""
+        return reduce(np.multiply.outer, [self.counts(axis, size) for axis, size in enumerate(sizes)])[..., None]
+
+    def evaluate(self, x: Array) -> Array:
+        if self.op == "max":
+            lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+            return reduce(np.maximum, (cells for _, cells in self.window.taps(x, lowest)))
+        total = reduce(np.add, (cells for _, cells in self.window.taps(x, 0)))
+        return np.asarray(total / self.divisors(x.shape[1:-1]).astype(x.dtype))

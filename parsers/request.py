@@ -1,0 +1,67 @@
+"""What a caller asks of a parser, and the parts of answering that every format shares."""
+
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from armconv.errors import InputError, ModelError, UnsupportedError
+from armconv.graph import Shape, TensorType
+
+
+@dataclass(frozen=True)
+class Request:
+    """Every parser package has `parse(request) -> Graph`. It appends to `warnings` what the user should know."""
+
+    path: Path
+    weights: Path | None = None
+    input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    warnings: list[str] = field(default_factory=list)
+
+    def input_types(self, declared: Mapping[str, TensorType]) -> dict[str, TensorType]:
+        """The model's inputs, with the requested shapes in place of the declared ones."""
+        for name, shape in self.input_shapes.items():
+            if name not in declared:
+                raise InputError(f"the model has no input {name!r}; its inputs are {_listed(declared)}")
+            dims: Shape | None = declared[name].dims
+            if dims is not None and len(dims) != len(shape):
+                raise InputError(f"input {name!r} is {declared[name]}, so it cannot have shape {list(shape)}")
+        return {name: type.with_shape(self.input_shapes.get(name, type.dims)) for name, type in declared.items()}
+
+    def output_names(self, declared: Sequence[str], tensors: Collection[str]) -> list[str]:
+        """The tensors to compute: those requested, or else the model's own outputs."""
+        for name in self.outputs:
+            if name not in tensors:
+                raise InputError(f"the model has no tensor {name!r}; its outputs are {_listed(declared)}")
+        if not (self.outputs or declared):
+            raise ModelError("the model has no outputs")
+        return list(self.outputs or declared)
+
+
+def _listed(names: Collection[str]) -> str:
+    return ", ".join(map(repr, names)) or "none"
+
+
+class Refusals:
+    """Collects what a model uses that is not implemented, so that one error can list it all."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, what: str, node: str) -> None:
+        """`what` is an operator's name, or that and the cause: "Resize (mode 'area')"."""
+        self.nodes[what].append(node)
+
+    def raise_if_any(self) -> None:
+        if self.nodes:
+            raise UnsupportedOperatorsError(self.nodes)
+
+
+class UnsupportedOperatorsError(UnsupportedError):
+    """`nodes` maps each unsupported operator to the names of the nodes that use it."""
+
+    def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
+        self.nodes = dict(nodes)
+        lines = (f"\n  {what}: {_listed(names)}" for what, names in nodes.items())
+        super().__init__(f"unsupported operators; --output-name can cut the model before them:{''.join(lines)}")
