@@ -22,6 +22,11 @@ from armconv.layers.movement import (
 )
 from armconv.layers.normalization import BatchNorm, LayerNorm, LocalResponseNorm, Softmax
 from armconv.layers.pooling import Pool
+from armconv.layers.quant_conversion import Dequantize, DynamicQuantize, Quantize, Reinterpret, Rescale
+from armconv.layers.quant_elementwise import Lookup, QuantizedBinary
+from armconv.layers.quant_linear import QuantizedWeighted
+from armconv.layers.quant_reduction import QuantizedAveragePool, QuantizedSoftmax
+from armconv.layers.quant_rounding import Requantization
 from armconv.layers.reduction import CumSum, Reduce, ReduceOp, TopK
 from armconv.layers.resize import Resize
 from armconv.layers.window import Window
@@ -40,6 +45,8 @@ __all__ = [
     "ConvTranspose",
     "CumSum",
     "Dense",
+    "Dequantize",
+    "DynamicQuantize",
     "Expand",
     "Filter",
     "Gather",
@@ -47,6 +54,7 @@ __all__ = [
     "If",
     "LayerNorm",
     "LocalResponseNorm",
+    "Lookup",
     "Loop",
     "MatMul",
     "NonZero",
@@ -54,9 +62,17 @@ __all__ = [
     "Pad",
     "PadMode",
     "Pool",
+    "Quantize",
+    "QuantizedAveragePool",
+    "QuantizedBinary",
+    "QuantizedSoftmax",
+    "QuantizedWeighted",
     "Range",
     "Reduce",
     "ReduceOp",
+    "Reinterpret",
+    "Requantization",
+    "Rescale",
     "Reshape",
     "Resize",
     "ScatterND",
