@@ -25,7 +25,7 @@ from armconv.layers.pooling import Pool
 from armconv.layers.quant_conversion import Dequantize, DynamicQuantize, Quantize, Reinterpret, Rescale
 from armconv.layers.quant_elementwise import Lookup, QuantizedBinary
 from armconv.layers.quant_linear import QuantizedWeighted
-from armconv.layers.quant_reduction import QuantizedAveragePool, QuantizedSoftmax
+from armconv.layers.quant_reduction import QuantizedAveragePool, QuantizedMean, QuantizedSoftmax
 from armconv.layers.quant_rounding import Requantization
 from armconv.layers.reduction import CumSum, Reduce, ReduceOp, TopK
 from armconv.layers.resize import Resize
@@ -65,6 +65,7 @@ __all__ = [
     "Quantize",
     "QuantizedAveragePool",
     "QuantizedBinary",
+    "QuantizedMean",
     "QuantizedSoftmax",
     "QuantizedWeighted",
     "Range",

@@ -1,5 +1,6 @@
 """Layers that combine many elements of a quantised tensor."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,9 +12,17 @@ from armconv.graph import Array, DType, Layer, Quantization, Tensor, TensorType
 from armconv.graph.shapes import normalize_axis
 from armconv.layers.checks import require_per_tensor
 from armconv.layers.pooling import Pool
-from armconv.layers.quant_conversion import quantization_of
+from armconv.layers.quant_conversion import centered, quantization_of
 from armconv.layers.quant_functions import exp_of_negative, reciprocal_of_one_plus
-from armconv.layers.quant_rounding import fixed_point, multiply_fractions, saturate, shift_rounding
+from armconv.layers.quant_rounding import (
+    Requantization,
+    fixed_point,
+    multiply_fixed,
+    multiply_fractions,
+    saturate,
+    shift_rounding,
+)
+from armconv.layers.reduction import Reduce
 from armconv.layers.window import Window
 
 
@@ -36,6 +45,35 @@ class QuantizedAveragePool(Layer):
         total = reduce(np.add, (cells for _, cells in self.window.taps(x.astype(np.int64), 0)))
         count = self.pool.divisors(x.shape[1:-1])
         return np.asarray(np.sign(total) * ((np.abs(total) + count // 2) // count), x.dtype)
+
+
+@dataclass(frozen=True)
+class QuantizedMean(Layer):
+    """Sum the integers less their zero point along `axes`, which stay with size 1, then requantise by `multiplier`."""
+
+    axes: tuple[int, ...]
+    output: Requantization
+
+    def infer(self, x: Tensor) -> TensorType:
+        quantization_of(x)
+        if self.output.rounding != "double":
+            raise ShapeError(f"a mean cannot round by the rule {self.output.rounding}")
+        return self.output.type(Reduce("max", self.axes).infer(x).dims)
+
+    def infer_unranked(self, *inputs: Tensor) -> TensorType:
+        return self.output.type(None)
+
+    def multiplier(self, scale: float, count: int) -> tuple[int, int]:
+        """(fraction, exponent) for the `double` rule. The fraction is truncated, and may be below one half."""
+        fraction, exponent = map(int, fixed_point(self.output.factor(scale)))
+        shift = min(count.bit_length() - 1, 31 + exponent)
+        return (fraction << shift) // count, exponent - shift
+
+    def evaluate_typed(self, types: Sequence[TensorType], inputs: Sequence[Array]) -> Array:
+        (x,), quant = inputs, quantization_of(types[0])
+        count = max(1, math.prod(x.shape[axis] for axis in self.axes))
+        total = centered(x, quant).sum(self.axes, keepdims=True)
+        return self.output.narrow(multiply_fixed(total, *self.multiplier(quant.scale, count)))
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,11 @@ def multiply(x: Array, factor: ArrayLike, rounding: Rounding) -> Array:
     if rounding == "q15":
         fraction, shift = short_fixed_point(factor)
         return np.asarray((x.astype(np.int64) * fraction + (1 << shift - 1)) >> shift)
-    fraction, exponent = fixed_point(factor)
+    return multiply_fixed(x, *fixed_point(factor))
+
+
+def multiply_fixed(x: Array, fraction: Array | int, exponent: Array | int) -> Array:
+    """The `double` rule."""
     raised = np.clip(x.astype(np.int64) << np.maximum(exponent, 0), -(2**31), 2**31 - 1)
     return shift_rounding(multiply_fractions(raised, fraction), np.maximum(-exponent, 0))
 
