@@ -20,7 +20,9 @@ class Unknown(Enum):
     def _absorb(self, _: object = None) -> "Unknown":
         return self
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __mod__ = _absorb
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = (
+        _absorb
+    )
 
     def __neg__(self) -> "Unknown":
         return self

@@ -1,0 +1,42 @@
+"""Reading and writing whole files, with errors that name them."""
+
+import mmap
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from armconv.errors import ModelError
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` only once it is complete."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".armconv-{secrets.token_hex(6)}.part")
+    try:
+        if target.exists() and not target.is_file():
+            raise ModelError(f"cannot write {path}: it is not a regular file")
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise ModelError(f"cannot write {path}: {error.strerror}") from error
+
+
+def map_file(path: Path) -> mmap.mmap:
+    """The file's content, read-only, paged in as it is touched."""
+    try:
+        with path.open("rb") as file:
+            if not os.fstat(file.fileno()).st_size:
+                raise ModelError("the file is empty")
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+    except OSError as error:
+        raise ModelError(f"cannot read the file: {error.strerror}") from error

@@ -1,0 +1,54 @@
+"""A whole program: its interface, its memory and its steps."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from armconv.program.steps import Operation
+from armconv.program.views import DataType
+
+
+class Space(IntEnum):
+    ARENA = 0
+    INPUT = 1
+    OUTPUT = 2
+    CONSTANT = 3
+    LOCAL = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Buffer:
+    """`position` is a byte offset in the arena, or the index of an input, output or constant."""
+
+    space: Space
+    position: int
+    bytes: int
+
+
+@dataclass(frozen=True, slots=True)
+class Port:
+    """An input or output. Its scale is 0 unless it is quantised per tensor."""
+
+    name: str
+    type: DataType
+    shape: tuple[int, ...]
+    scale: float = 0.0
+    zero_point: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """`sources` names the source model's layers that the step computes."""
+
+    operation: Operation
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Nothing here depends on the CPU."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    buffers: tuple[Buffer, ...]
+    steps: tuple[Step, ...]
+    arena_bytes: int

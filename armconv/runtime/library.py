@@ -1,0 +1,78 @@
+"""libarmconv, loaded with ctypes. See native/include/armconv.h."""
+
+import ctypes
+from ctypes import POINTER, c_char_p, c_int, c_size_t, c_void_p
+from functools import cache
+from pathlib import Path
+
+import armconv
+from armconv.errors import Error, InputError, ModelError, UnsupportedError
+
+_ERRORS: dict[int, type[Error]] = {error.exit_code: error for error in (InputError, ModelError, UnsupportedError)}
+
+
+class TensorDescription(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int),
+        ("rank", c_int),
+        ("shape", POINTER(ctypes.c_int64)),
+        ("bytes", c_size_t),
+        ("scale", ctypes.c_float),
+        ("zero_point", ctypes.c_int32),
+    )
+
+
+class StepDescription(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("kernel", c_char_p), ("multiply_adds", ctypes.c_double))
+
+
+class Memory(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("bytes", c_size_t))
+
+
+_SIGNATURES = {
+    "armconv_last_error": (c_char_p, []),
+    "armconv_instruction_set": (c_char_p, []),
+    "armconv_model_open_program": (c_int, [Memory, POINTER(Memory), c_size_t, Memory, POINTER(c_void_p)]),
+    "armconv_model_close": (None, [c_void_p]),
+    "armconv_output_count": (c_size_t, [c_void_p]),
+    "armconv_output": (POINTER(TensorDescription), [c_void_p, c_size_t]),
+    "armconv_step_count": (c_size_t, [c_void_p]),
+    "armconv_step": (POINTER(StepDescription), [c_void_p, c_size_t]),
+    "armconv_context_create": (c_int, [c_int, POINTER(c_void_p)]),
+    "armconv_context_destroy": (None, [c_void_p]),
+    "armconv_context_threads": (c_int, [c_void_p]),
+    "armconv_context_arena": (Memory, [c_void_p]),
+    "armconv_run": (c_int, [c_void_p, c_void_p, c_void_p, c_void_p]),
+    "armconv_run_steps": (c_int, [c_void_p, c_void_p, c_void_p, c_void_p, c_size_t, c_size_t]),
+}
+
+
+def installed_file(pattern: str) -> Path:
+    """A product of the native build. An editable install keeps these apart from the sources."""
+    for folder in armconv.__path__:
+        for path in Path(folder).glob(pattern):
+            return path
+    raise UnsupportedError(f"armconv's native part ({pattern}) is not built; install armconv with pip")
+
+
+@cache
+def library() -> ctypes.CDLL:
+    loaded = ctypes.CDLL(str(installed_file("lib/libarmconv.*")))
+    for name, (result, arguments) in _SIGNATURES.items():
+        function = getattr(loaded, name)
+        function.restype, function.argtypes = result, arguments
+    return loaded
+
+
+def check(status: int) -> None:
+    if status:
+        raise _ERRORS.get(status, RuntimeError)(library().armconv_last_error().decode(errors="replace"))
+
+
+def instruction_set() -> str:
+    """The kernels that this CPU gets."""
+    name = library().armconv_instruction_set()
+    check(0 if name else InputError.exit_code)
+    return str(name.decode())

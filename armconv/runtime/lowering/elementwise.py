@@ -1,0 +1,97 @@
+"""Lowering of element-wise layers, and of the normalisations that reduce to them."""
+
+import numpy as np
+
+from armconv.graph import FLOAT32, Node
+from armconv.layers import BatchNorm, Binary, Cast, LocalResponseNorm, Select, Unary
+from armconv.program.steps import Apply, Elementwise, Function, Scalar, Target
+from armconv.program.views import View, merge_axes
+from armconv.runtime.lowering.emitter import Emitter, slabs
+from armconv.runtime.lowering.rules import lowers, not_float32
+
+
+def emit_elementwise(e: Emitter, x: View, y: Target) -> None:
+    views = [e.rows(x).broadcast(y.view.shape), *y.views]
+    merged = merge_axes(views)
+    if not (merged[0].shape and merged[1].has_dense_rows and all(view.strides[-1] in (0, 1) for view in merged)):
+        merged = [view.unsqueezed(len(view.shape)) for view in merged]
+    for source, *target in slabs(merged, rank=4, keep=1):
+        e.emit(Elementwise(source, y.with_views(target)))
+
+
+def emit_scalar(e: Emitter, function: Function, operands: list[View], y: View) -> View:
+    result, *sources = merge_axes([y, *(operand.broadcast(y.shape) for operand in operands)])
+    e.emit(Scalar(function, tuple(sources), result))
+    return y
+
+
+def _prefixed(links: list[Apply], y: Target) -> Target:
+    return Target(y.view, (*links, *y.epilogue))
+
+
+@lowers(Unary, Binary, takes_epilogue=True)
+def lower_function(e: Emitter, layer: Unary | Binary, node: Node) -> None:
+    y = node.output
+    if node.inputs[0].dtype == y.dtype == FLOAT32:
+        x = next((x for x in node.inputs if x.shape == y.shape and x.data is None), node.inputs[0])
+        emit_elementwise(e, e.read(x), _prefixed([e.link(node, x)], e.target(node)))
+    elif isinstance(layer, Unary):
+        parameters = [e.constant(_in_type(value, node)) for value in (layer.alpha, layer.beta)]
+        emit_scalar(e, Function[layer.op.upper()], [e.read(node.inputs[0]), *parameters], e.write(y))
+    else:
+        emit_scalar(e, Function[layer.op.upper()], [e.read(x) for x in node.inputs], e.write(y))
+
+
+def _in_type(value: float, node: Node) -> np.generic:
+    dtype = node.inputs[0].dtype
+    if dtype.kind in "iu":
+        value = min(max(value, np.iinfo(dtype).min), np.iinfo(dtype).max)
+    return dtype.type(value)  # type: ignore[no-any-return]
+
+
+@lowers(Select)
+def lower_select(e: Emitter, layer: Select, node: Node) -> None:
+    condition, a, b = map(e.read, node.inputs)
+    emit_scalar(e, Function.SELECT, [a, b, condition], e.write(node.output))
+
+
+@lowers(Cast)
+def lower_cast(e: Emitter, layer: Cast, node: Node) -> None:
+    (x,) = node.inputs
+    if x.dtype == layer.dtype:
+        e.views[node.output] = e.read(x)
+    else:
+        emit_scalar(e, Function.IDENTITY, [e.read(x)], e.write(node.output))
+
+
+@lowers(BatchNorm, unless=not_float32, takes_epilogue=True)
+def lower_batch_norm(e: Emitter, layer: BatchNorm, node: Node) -> None:
+    x, gamma, beta, mean, variance = (e.rows(e.read(tensor)) for tensor in node.inputs)
+    scale, epsilon = e.new(gamma.shape), e.constant(layer.epsilon, FLOAT32).broadcast(gamma.shape)
+    to_scale = (
+        Apply(Function.ADD, operand=epsilon),
+        Apply(Function.SQRT),
+        Apply(Function.DIV, operand=gamma, swapped=True),
+    )
+    emit_elementwise(e, variance, Target(scale, to_scale))
+    terms = ((Function.SUB, mean), (Function.MUL, scale), (Function.ADD, beta))
+    links = [Apply(function, operand=operand.broadcast(x.shape)) for function, operand in terms]
+    emit_elementwise(e, x, _prefixed(links, e.target(node)))
+
+
+@lowers(LocalResponseNorm, unless=not_float32, takes_epilogue=True)
+def lower_local_response_norm(e: Emitter, layer: LocalResponseNorm, node: Node) -> None:
+    x = e.rows(e.read(node.inputs[0]))
+    channels = x.shape[-1]
+    before, after = min(layer.before, channels), min(layer.after, channels)
+    squares = e.new((*x.shape[:-1], before + channels + after))
+    neighbours = [squares.sliced(-1, slice(shift, shift + channels)) for shift in range(before + 1 + after)]
+    e.copy(e.constant(0, FLOAT32), squares)
+    emit_elementwise(e, x, Target(neighbours[before], (Apply(Function.SQUARE),)))
+    terms = [(Function.MUL, layer.alpha), (Function.ADD, layer.bias), (Function.POW, layer.beta)]
+    links = [
+        *(Apply(Function.ADD, operand=neighbour) for neighbour in neighbours[1:]),
+        *(Apply(function, operand=e.constant(value, FLOAT32).broadcast(x.shape)) for function, value in terms),
+        Apply(Function.DIV, operand=x, swapped=True),
+    ]
+    emit_elementwise(e, neighbours[0], _prefixed(links, e.target(node)))

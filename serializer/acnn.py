@@ -1,0 +1,151 @@
+"""The .acnn file: a FlatBuffer, the weights, and a trailer that locates and guards them."""
+
+import mmap
+import struct
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from armconv.errors import ModelError
+from armconv.files import map_file, replacing
+from armconv.graph import FLOAT32, Array, Graph, verify
+from armconv.graph.verify import InvalidGraphError
+from armconv.program.program import Program
+from armconv.serializer.graphs import GraphReader, GraphWriter
+from armconv.serializer.records import FORMAT_VERSION, Blob, Header, NetworkRecord
+from armconv.serializer.tables import decode, encode
+
+IDENTIFIER = b"ACNN"
+PROGRAM_IDENTIFIER = b"ACNP"
+
+_ALIGNMENT = 64
+_CHUNK_BYTES = 1 << 22
+_TRAILER = struct.Struct("<QI4s")  # Where the weights start, the CRC-32 of all before the trailer, the identifier.
+_SMALL_BYTES = 256
+
+
+@dataclass(frozen=True)
+class Executable:
+    """An encoded program with its constants. `mapping` is the file that they lie in, if any."""
+
+    program: bytes
+    constants: Sequence[Array]
+    mapping: mmap.mmap | None = None
+
+    @classmethod
+    def of(cls, program: Program, constants: Sequence[Array]) -> "Executable":
+        return cls(encode(program, PROGRAM_IDENTIFIER), constants)
+
+    def decoded(self) -> Program:
+        return decode(Program, memoryview(self.program))
+
+
+@dataclass(frozen=True)
+class StoredNetwork:
+    """What an .acnn file holds. Without an executable, `obstacle` says why it needs Python to run."""
+
+    graph: Graph
+    executable: Executable | None = None
+    obstacle: str = ""
+
+
+def constant_key(array: Array) -> object:
+    """Equal for arrays that view the same memory in the same order, and for small ones with the same bytes."""
+    if array.nbytes <= _SMALL_BYTES:
+        return array.dtype, array.tobytes()
+    layout = array.size if array.flags.c_contiguous else (array.shape, array.strides)
+    return array.dtype, array.__array_interface__["data"][0], layout
+
+
+def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> None:
+    """With `halve`, every large float32 constant that float16 holds exactly is stored as float16."""
+    arrays = list(network.executable.constants) if network.executable else []
+    indices = {constant_key(array): index for index, array in enumerate(arrays)}
+
+    def blob_index(array: Array) -> int:
+        index = indices.setdefault(constant_key(array), len(arrays))
+        if index == len(arrays):
+            arrays.append(array)
+        return index
+
+    writer = GraphWriter(blob_index)
+    writer.graph(network.graph)
+    blobs, end = [], 0
+    for array in arrays:
+        halved = halve and _fits_float16(array)
+        blobs.append(Blob(end, array.nbytes // 2 if halved else array.nbytes, halved))
+        end += _aligned(blobs[-1].bytes)
+    program = network.executable.program if network.executable else b""
+    graphs = writer.type_records(), tuple(writer.layers), tuple(writer.graphs)
+    head = encode(NetworkRecord(FORMAT_VERSION, tuple(blobs), program, network.obstacle, *graphs), IDENTIFIER)
+    with replacing(path) as file:
+        checksum = 0
+        for chunk in _content(head, arrays, blobs):
+            file.write(chunk)
+            checksum = zlib.crc32(chunk, checksum)
+        file.write(_TRAILER.pack(_aligned(len(head)), checksum, IDENTIFIER))
+
+
+def _content(head: bytes, arrays: Sequence[Array], blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
+    yield head.ljust(_aligned(len(head)), b"\0")
+    for array, blob in zip(arrays, blobs, strict=True):
+        for chunk in _chunks(array):
+            yield (chunk.astype(np.float16) if blob.halved else chunk).data
+        yield bytes(_aligned(blob.bytes) - blob.bytes)
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    """The elements in order, so that a transposed view is never copied whole."""
+    rows = array.reshape(-1) if array.flags.c_contiguous else array
+    count = max(1, _CHUNK_BYTES * len(rows) // max(1, array.nbytes))
+    return (np.ascontiguousarray(rows[start : start + count]).reshape(-1) for start in range(0, len(rows), count))
+
+
+def _fits_float16(array: Array) -> bool:
+    if array.dtype != FLOAT32 or array.nbytes <= _SMALL_BYTES:
+        return False
+    with np.errstate(over="ignore"):
+        return all(np.array_equal(chunk, chunk.astype(np.float16)) for chunk in _chunks(array))
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
+def read_acnn(path: Path) -> StoredNetwork:
+    mapping = map_file(path)
+    head, weights = _checked_parts(mapping)
+    record = decode(NetworkRecord, head)
+    try:
+        blobs = [np.frombuffer(weights, np.uint8, blob.bytes, blob.offset) for blob in record.blobs]
+        for index, blob in enumerate(record.blobs):
+            if blob.halved:
+                blobs[index] = blobs[index].view(np.float16).astype(np.float32).view(np.uint8)
+        graph = GraphReader(record, blobs).read()
+        verify(graph)
+    except (IndexError, TypeError, ValueError, OverflowError, InvalidGraphError) as error:
+        raise ModelError(f"its graph is invalid ({error}); convert the model again") from error
+    return StoredNetwork(graph, Executable(record.program, blobs, mapping) if record.program else None, record.obstacle)
+
+
+def _checked_parts(mapping: mmap.mmap) -> tuple[memoryview, memoryview]:
+    """The FlatBuffer and the weights."""
+    content, size = memoryview(mapping), len(mapping) - _TRAILER.size
+    if content[4:8] != IDENTIFIER:
+        raise ModelError("it is not an .acnn file")
+    if size < 8 or content[-4:] != IDENTIFIER:
+        raise ModelError("the file is cut short; copy it or convert the model again")
+    start, expected, _ = _TRAILER.unpack_from(content, size)
+    checksum = 0
+    for offset in range(0, size, _CHUNK_BYTES):
+        length = min(_CHUNK_BYTES, size - offset)
+        checksum = zlib.crc32(content[offset : offset + length], checksum)
+        mapping.madvise(mmap.MADV_DONTNEED, offset, length)
+    if checksum != expected or start > size or start % _ALIGNMENT:
+        raise ModelError("the file is damaged (its checksum is wrong); copy it or convert the model again")
+    if (version := decode(Header, content[:start]).version) > FORMAT_VERSION:
+        raise ModelError(f"it has format version {version}, but this armconv reads {FORMAT_VERSION}; upgrade armconv")
+    return content[:start], content[start:size]

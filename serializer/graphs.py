@@ -1,0 +1,199 @@
+"""Between graphs and their records. Layers are stored by class and field name, so a new layer needs no code here."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import fields, is_dataclass
+from functools import cache
+from typing import Any, Literal, get_args, get_origin, get_type_hints
+
+import numpy as np
+
+from armconv.errors import ModelError, UnsupportedError
+from armconv.graph import LAYERS, UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
+from armconv.program.views import DATA_TYPES, DataType
+from armconv.serializer.records import (
+    Binding,
+    GraphRecord,
+    NetworkRecord,
+    NodeRecord,
+    OriginRecord,
+    TensorRecord,
+    TypeRecord,
+    Value,
+    ValueKind,
+)
+
+
+class GraphWriter:
+    def __init__(self, blob_index: Callable[[Array], int]) -> None:
+        self.blob_index = blob_index
+        self.types: dict[TensorType, int] = {}
+        self.layer_indices: dict[Layer, int] = {}
+        self.layers: list[Value] = []
+        self.graphs: list[GraphRecord] = []
+
+    def graph(self, graph: Graph) -> int:
+        tensors: dict[Tensor, int] = {}
+
+        def index(tensor: Tensor) -> int:
+            return tensors.setdefault(tensor, len(tensors))
+
+        def bindings(named: dict[str, Tensor]) -> tuple[Binding, ...]:
+            return tuple(Binding(name, index(tensor)) for name, tensor in named.items())
+
+        inputs = bindings(graph.inputs)
+        nodes = tuple(
+            NodeRecord(self.layer(n.layer), tuple(map(index, n.inputs)), tuple(map(index, n.outputs)), n.sources)
+            for n in graph.nodes()
+        )
+        outputs = bindings(graph.outputs)
+        states = bindings({name: Tensor(TensorType(x.dtype, x.shape), x) for name, x in graph.states.items()})
+        self.graphs.append(GraphRecord(tuple(map(self.tensor, tensors)), nodes, inputs, outputs, states))
+        return len(self.graphs) - 1
+
+    def tensor(self, tensor: Tensor) -> TensorRecord:
+        return TensorRecord(
+            self.types.setdefault(tensor.type, len(self.types)),
+            -1 if tensor.data is None else self.blob_index(tensor.data),
+            tuple(OriginRecord(origin.name, origin.permutation or ()) for origin in tensor.origins),
+        )
+
+    def layer(self, layer: Layer) -> int:
+        if layer not in self.layer_indices:
+            self.layers.append(self.value(layer))
+            self.layer_indices[layer] = len(self.layers) - 1
+        return self.layer_indices[layer]
+
+    def value(self, item: Any) -> Value:
+        match item.item() if isinstance(item, np.generic) else item:
+            case None:
+                return Value(ValueKind.NONE)
+            case bool(flag):
+                return Value(ValueKind.BOOL, integers=(int(flag),))
+            case int(integer):
+                return Value(ValueKind.INTEGER, integers=(integer,))
+            case float(real):
+                return Value(ValueKind.REAL, reals=(real,))
+            case str(text):
+                return Value(ValueKind.TEXT, text=text)
+            case np.dtype():
+                return Value(ValueKind.DATA_TYPE, integers=(_data_type(item),))
+            case Graph():
+                return Value(ValueKind.GRAPH, integers=(self.graph(item),))
+            case tuple() if all(type(x) is int for x in item):
+                return Value(ValueKind.INTEGERS, integers=item)
+            case tuple() if all(type(x) is float for x in item):
+                return Value(ValueKind.REALS, reals=item)
+            case tuple():
+                return Value(ValueKind.TUPLE, items=tuple(map(self.value, item)))
+        names = tuple(field.name for field in fields(item))
+        items = tuple(self.value(getattr(item, name)) for name in names)
+        return Value(ValueKind.RECORD, text=type(item).__name__, names=names, items=items)
+
+    def type_records(self) -> tuple[TypeRecord, ...]:
+        return tuple(map(_type_record, self.types))
+
+
+def _data_type(dtype: np.dtype[Any]) -> DataType:
+    if dtype not in DATA_TYPES:
+        raise UnsupportedError(f"tensors of type {dtype} cannot be stored")
+    return DATA_TYPES[dtype]
+
+
+def _type_record(type: TensorType) -> TypeRecord:
+    shape = tuple(-1 if size is UNKNOWN else int(size) for size in type.dims or ())
+    quant = type.quant or Quantization((), ())
+    axis = -1 if quant.axis is None else quant.axis
+    return TypeRecord(_data_type(type.dtype), type.dims is None, shape, quant.scales, quant.zero_points, axis)
+
+
+def _tensor_type(record: TypeRecord) -> TensorType:
+    shape = None if record.unranked else tuple(UNKNOWN if size < 0 else size for size in record.shape)
+    axis = None if record.axis < 0 else record.axis
+    quant = Quantization.of(record.scales, record.zero_points, axis) if record.scales else None
+    return TensorType(record.type.dtype, shape, quant)
+
+
+class GraphReader:
+    def __init__(self, network: NetworkRecord, blobs: Sequence[Array]) -> None:
+        self.network = network
+        self.blobs = blobs
+        self.types = [_tensor_type(record) for record in network.types]
+        self.layers: dict[int, Layer] = {}
+        self.graphs: list[Graph] = []
+
+    def read(self) -> Graph:
+        for record in self.network.graphs:
+            self.graphs.append(self.graph(record))
+        return self.graphs[-1]
+
+    def graph(self, record: GraphRecord) -> Graph:
+        tensors = [self.tensor(tensor) for tensor in record.tensors]
+        for item in record.nodes:
+            types = [tensors[index].type for index in item.outputs]
+            node = Node(self.layer(item.layer), [tensors[index] for index in item.inputs], types, item.sources)
+            for index, output in zip(item.outputs, node.outputs, strict=True):
+                output.origins, tensors[index] = tensors[index].origins, output
+        inputs, outputs, states = (
+            {binding.name: tensors[binding.tensor] for binding in bindings}
+            for bindings in (record.inputs, record.outputs, record.states)
+        )
+        return Graph(inputs, outputs, {name: x.data for name, x in states.items() if x.data is not None})
+
+    def tensor(self, record: TensorRecord) -> Tensor:
+        tensor = Tensor(type := self.types[record.type])
+        if record.blob >= 0:
+            tensor.data = self.blobs[record.blob].view(type.dtype).reshape(type.static_shape)
+        tensor.origins = tuple(Origin(origin.name, origin.permutation or None) for origin in record.origins)
+        return tensor
+
+    def layer(self, index: int) -> Layer:
+        if index not in self.layers:
+            self.layers[index] = self.record(self.network.layers[index], Layer)
+        return self.layers[index]
+
+    def value(self, value: Value, hint: Any) -> Any:
+        match value.kind:
+            case ValueKind.NONE:
+                return None
+            case ValueKind.BOOL:
+                return bool(value.integers[0])
+            case ValueKind.INTEGER:
+                return value.integers[0]
+            case ValueKind.REAL:
+                return value.reals[0]
+            case ValueKind.TEXT:
+                if get_origin(hint) is Literal and value.text not in get_args(hint):
+                    raise ModelError(f"it uses {value.text!r}, which this version lacks; upgrade armconv")
+                return value.text
+            case ValueKind.DATA_TYPE:
+                return DataType(value.integers[0]).dtype
+            case ValueKind.GRAPH:
+                return self.graphs[value.integers[0]]
+            case ValueKind.INTEGERS:
+                return value.integers
+            case ValueKind.REALS:
+                return value.reals
+            case ValueKind.TUPLE:
+                return tuple(self.value(item, hint) for item in value.items)
+            case ValueKind.RECORD:
+                return self.record(value, hint)
+
+    def record(self, value: Value, hint: Any) -> Any:
+        """Only layers and the classes that a field's annotation names are ever built."""
+        cls = _named_classes(hint).get(value.text) or LAYERS.get(value.text)
+        if cls is None or not set(value.names) <= _field_hints(cls).keys():
+            raise ModelError(f"it uses a form of {value.text!r} that is not installed; upgrade armconv or its plug-in")
+        hints = _field_hints(cls)
+        return cls(**{name: self.value(item, hints[name]) for name, item in zip(value.names, value.items, strict=True)})
+
+
+@cache
+def _field_hints(cls: Any) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    return {field.name: hints[field.name] for field in fields(cls)}
+
+
+def _named_classes(hint: Any) -> dict[str, type]:
+    if isinstance(hint, type) and is_dataclass(hint):
+        return {hint.__name__: hint}
+    return {name: cls for part in get_args(hint) for name, cls in _named_classes(part).items()}

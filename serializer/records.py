@@ -1,0 +1,129 @@
+"""The tables of an .acnn file. Stored files depend on their order, so only ever append, with a default of zero."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from armconv.program.views import DataType
+
+FORMAT_VERSION = 1
+
+
+class ValueKind(IntEnum):
+    NONE = 0
+    BOOL = 1
+    INTEGER = 2
+    REAL = 3
+    TEXT = 4
+    DATA_TYPE = 5
+    GRAPH = 6
+    TUPLE = 7
+    INTEGERS = 8
+    REALS = 9
+    RECORD = 10
+
+
+@dataclass(frozen=True)
+class Value:
+    """A layer or one of its attributes. A RECORD has its class in `text` and its fields in `names` and `items`."""
+
+    kind: ValueKind
+    integers: tuple[int, ...] = ()
+    reals: tuple[float, ...] = ()
+    text: str = ""
+    names: tuple[str, ...] = ()
+    items: tuple["Value", ...] = ()
+
+
+@dataclass(frozen=True)
+class TypeRecord:
+    """An unknown size is -1. `axis` is -1 unless there are several scales."""
+
+    type: DataType
+    unranked: bool
+    shape: tuple[int, ...]
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int
+
+
+@dataclass(frozen=True)
+class OriginRecord:
+    """The source model's name for a tensor, which equals it after this transpose."""
+
+    name: str
+    permutation: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorRecord:
+    """`type` indexes the network's types. A constant has the index of its blob, and any other tensor -1."""
+
+    type: int
+    blob: int
+    origins: tuple[OriginRecord, ...]
+
+
+@dataclass(frozen=True)
+class NodeRecord:
+    """`layer` indexes the network's layers; inputs and outputs index the graph's tensors."""
+
+    layer: int
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A name for one of the graph's tensors."""
+
+    name: str
+    tensor: int
+
+
+@dataclass(frozen=True)
+class GraphRecord:
+    """Nodes come after those that they read from. `states` binds variables to their initial values."""
+
+    tensors: tuple[TensorRecord, ...]
+    nodes: tuple[NodeRecord, ...]
+    inputs: tuple[Binding, ...]
+    outputs: tuple[Binding, ...]
+    states: tuple[Binding, ...]
+
+
+@dataclass(frozen=True)
+class Blob:
+    """A constant's bytes, at an offset from the start of the weights. `halved` float32 is stored as float16."""
+
+    offset: int
+    bytes: int
+    halved: bool
+
+
+@dataclass(frozen=True)
+class Header:
+    """The part of a NetworkRecord that every version shares."""
+
+    version: int
+
+
+@dataclass(frozen=True)
+class Deployment(Header):
+    """The part of a NetworkRecord that the native library reads.
+
+    `program` is a nested Program whose constants are the first blobs. If it is empty, `obstacle` says why.
+    """
+
+    blobs: tuple[Blob, ...]
+    program: bytes
+    obstacle: str
+
+
+@dataclass(frozen=True)
+class NetworkRecord(Deployment):
+    """The last graph is the network; a subgraph comes before any graph that uses it."""
+
+    types: tuple[TypeRecord, ...]
+    layers: tuple[Value, ...]
+    graphs: tuple[GraphRecord, ...]
