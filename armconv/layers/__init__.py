@@ -3,6 +3,7 @@
 from armconv.layers.binding import bind
 from armconv.layers.builder import END, Builder, Operand, Size, Sizes
 from armconv.layers.control import If, Loop
+from armconv.layers.detection import DetectionOutput, DetectionPostProcess, NonMaxSuppression
 from armconv.layers.elementwise import RELU, RELU6, Binary, BinaryOp, Cast, Select, Unary, UnaryOp
 from armconv.layers.indexing import Gather, GatherND, NonZero, ScatterND
 from armconv.layers.interpreter import run_graph
@@ -46,6 +47,8 @@ __all__ = [
     "CumSum",
     "Dense",
     "Dequantize",
+    "DetectionOutput",
+    "DetectionPostProcess",
     "DynamicQuantize",
     "Expand",
     "Filter",
@@ -57,6 +60,7 @@ __all__ = [
     "Lookup",
     "Loop",
     "MatMul",
+    "NonMaxSuppression",
     "NonZero",
     "Operand",
     "Pad",
