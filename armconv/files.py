@@ -3,12 +3,12 @@
 import mmap
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from armconv.errors import ModelError
+from armconv.errors import InputError, ModelError
 
 
 @contextmanager
@@ -29,6 +29,23 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
+
+
+def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
+    """Raise if an output is one of the inputs or another output, under any name."""
+    taken = {_identity(path): f"the input {path}" for path in inputs}
+    for path in outputs:
+        if other := taken.get(_identity(path)):
+            raise InputError(f"writing {path} would overwrite {other}; choose another name")
+        taken[_identity(path)] = f"the output {path}"
+
+
+def _identity(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return os.path.realpath(path)
+    return status.st_dev, status.st_ino
 
 
 def map_file(path: Path) -> mmap.mmap:

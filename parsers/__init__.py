@@ -1,1 +1,41 @@
 """Readers for source models. Each format's package is imported only when a file needs it."""
+
+import re
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Protocol, cast
+
+from armconv.graph import Graph
+from armconv.parsers.request import Request
+
+
+class Parser(Protocol):
+    """What each format's package offers."""
+
+    def parse(self, request: Request) -> Graph: ...
+
+    def supported_operators(self) -> list[str]: ...
+
+
+@dataclass(frozen=True)
+class SourceFormat:
+    """`signature` is a regular expression that the start of such a file matches."""
+
+    name: str
+    title: str
+    signature: bytes
+    has_separate_weights: bool = False
+
+    @property
+    def parser(self) -> Parser:
+        return cast(Parser, import_module(f"armconv.parsers.{self.name}"))
+
+    def matches(self, head: bytes) -> bool:
+        return re.match(self.signature, head, re.DOTALL) is not None
+
+
+SOURCE_FORMATS = (
+    SourceFormat("tflite", "TFLite", rb"....TFL3"),
+    SourceFormat("onnx", "ONNX", rb"\x08[\x02-\x7f]"),  # The IR version comes first.
+    SourceFormat("caffe", "Caffe", rb"[^\0-\x08]*?\b(layers?\s*:?\s*[{<]|input\s*:\s*[\"'])", True),
+)

@@ -39,6 +39,11 @@ class TensorInfo:
         return cls(name, type.dtype, shape, type.quant)
 
 
+def describe_ports(graph: Graph, ports: Mapping[str, Tensor]) -> list[TensorInfo]:
+    """The graph's inputs or outputs as users see them: without its variables."""
+    return [TensorInfo.of(name, x.type) for name, x in ports.items() if name not in graph.states]
+
+
 class Network:
     """Runs a graph. Several threads may call `run` at once."""
 
@@ -66,14 +71,11 @@ class Network:
 
     @property
     def inputs(self) -> list[TensorInfo]:
-        return self._describe(self.graph.inputs)
+        return describe_ports(self.graph, self.graph.inputs)
 
     @property
     def outputs(self) -> list[TensorInfo]:
-        return self._describe(self.graph.outputs)
-
-    def _describe(self, tensors: Mapping[str, Tensor]) -> list[TensorInfo]:
-        return [TensorInfo.of(name, x.type) for name, x in tensors.items() if name not in self.graph.states]
+        return describe_ports(self.graph, self.graph.outputs)
 
     @property
     def fallbacks(self) -> list[str]:

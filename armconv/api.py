@@ -1,0 +1,102 @@
+"""The two calls that most programs need: `convert` and `load`."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from armconv.errors import InputError
+from armconv.files import refuse_overwriting
+from armconv.model import InputShapes, Model, PathLike, read_model
+from armconv.runtime import Network, TensorInfo
+from armconv.runtime.network import describe_ports
+from armconv.serializer.acnn import write_acnn
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """What `convert` did. If the file is not `deployable` without Python, `obstacle` says why."""
+
+    source_format: str
+    output: Path
+    file_bytes: int
+    layers_before: int
+    layers_after: int
+    rewrites: Mapping[str, int]
+    inputs: Sequence[TensorInfo]
+    outputs: Sequence[TensorInfo]
+    states: Sequence[str]
+    warnings: Sequence[str]
+    deployable: bool
+    obstacle: str
+
+
+def _write_acnn(path: Path, model: Model) -> None:
+    write_acnn(path, model.deployed(), halve=True)
+
+
+WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn}
+"""How to write each output format, by extension."""
+
+
+def convert(
+    source: PathLike,
+    output: PathLike,
+    *,
+    weights: PathLike | None = None,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    optimize: bool = True,
+) -> Conversion:
+    """Convert the model in `source` to the format that the extension of `output` names.
+
+    `weights` is a Caffe model's .caffemodel. `input_shapes` fixes or changes the shapes of inputs, by name.
+    `outputs` names tensors to compute in place of the model's own outputs. A failure leaves `output` as it was.
+    """
+    model = read_model(source, weights=weights, input_shapes=input_shapes, outputs=outputs, optimize=optimize)
+    return write_model(model, Path(output))
+
+
+def write_model(model: Model, output: Path) -> Conversion:
+    refuse_overwriting([output], model.files)
+    write = WRITERS.get(output.suffix.lower() or ".acnn")
+    if write is None:
+        raise InputError(f"cannot write {output}: its extension must be {' or '.join(WRITERS)}")
+    write(output, model)
+    graph, stored = model.graph, model.deployed() if write is _write_acnn else None
+    return Conversion(
+        source_format=model.format,
+        output=output,
+        file_bytes=output.stat().st_size,
+        layers_before=model.source_layers,
+        layers_after=len(graph.nodes()),
+        rewrites=dict(model.rewrites.most_common()),
+        inputs=describe_ports(graph, graph.inputs),
+        outputs=describe_ports(graph, graph.outputs),
+        states=list(graph.states),
+        warnings=list(model.request.warnings),
+        deployable=bool(stored and stored.executable),
+        obstacle=stored.obstacle if stored else "",
+    )
+
+
+def load(
+    path: PathLike,
+    *,
+    backend: str = "native",
+    threads: int | None = None,
+    weights: PathLike | None = None,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    optimize: bool = True,
+    stateful: bool = False,
+) -> Network:
+    """Load an .acnn file, or convert a source model in memory with the options of `convert`.
+
+    `backend` is "native", "numpy", or several names in order of preference, separated by commas.
+    With `stateful`, the model's variables keep their values from one run to the next.
+    """
+    model = read_model(path, weights=weights, input_shapes=input_shapes, outputs=outputs, optimize=optimize)
+    for warning in model.request.warnings:
+        warnings.warn(f"{path}: {warning}", stacklevel=2)
+    return model.network(backend=backend, threads=threads, stateful=stateful)

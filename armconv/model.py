@@ -1,0 +1,109 @@
+"""A model in memory, read from a file of any format."""
+
+import operator
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeAlias
+
+from armconv.errors import InputError, located
+from armconv.graph import Graph
+from armconv.parsers.detect import is_acnn, refuse_foreign, source_format
+from armconv.parsers.request import Request
+from armconv.parsers.stored import specialize
+from armconv.runtime import Network, deploy
+from armconv.serializer.acnn import StoredNetwork, read_acnn
+
+PathLike: TypeAlias = str | os.PathLike[str]
+InputShapes: TypeAlias = Mapping[str, Sequence[int]]
+
+
+@dataclass
+class Model:
+    """`source_layers` counts the layers of the file that the outputs need, and `rewrites` what the passes did."""
+
+    request: Request
+    format: str
+    graph: Graph
+    source_layers: int
+    rewrites: Counter[str] = field(default_factory=Counter)
+    stored: StoredNetwork | None = None
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.request.path, self.request.weights) if path]
+
+    def optimize(self) -> None:
+        from armconv.passes import optimize  # Running an .acnn needs no passes, and should start fast.
+
+        with located(str(self.request.path)):
+            self.rewrites += optimize(self.graph)
+        self.stored = None
+
+    def deployed(self) -> StoredNetwork:
+        """The graph with its program: the one that the file holds, or else a new one."""
+        if self.stored is None:
+            with located(str(self.request.path)):
+                self.stored = deploy(self.graph)
+        return self.stored
+
+    def network(self, *, backend: str = "native", threads: int | None = None, stateful: bool = False) -> Network:
+        with located(str(self.request.path)):
+            stored = self.stored or StoredNetwork(self.graph)
+            return Network(stored, backend=backend, threads=threads, stateful=stateful)
+
+
+def read_model(
+    path: PathLike,
+    *,
+    weights: PathLike | None = None,
+    input_shapes: InputShapes | None = None,
+    outputs: Sequence[str] | None = None,
+    optimize: bool = True,
+) -> Model:
+    """An .acnn file is taken as it is, unless other shapes or outputs are asked for."""
+    shapes = {name: _shape(name, sizes) for name, sizes in (input_shapes or {}).items()}
+    names = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs or ()))
+    request = Request(Path(path), None if weights is None else Path(weights), shapes, names)
+    with located(str(path)):
+        model = _read_stored(request) if is_acnn(request.path) else _parse(request)
+    if optimize and model.stored is None:
+        model.optimize()
+    return model
+
+
+def _shape(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
+    try:
+        shape = tuple(map(operator.index, sizes))
+    except TypeError:
+        raise InputError(f"the shape of input {name!r} must be a sequence of integers, not {sizes!r}") from None
+    if any(size < 0 for size in shape):
+        raise InputError(f"the shape of input {name!r} has a negative size: {list(shape)}")
+    return shape
+
+
+def _read_stored(request: Request) -> Model:
+    if request.weights:
+        raise InputError("an .acnn file holds its own weights, so it takes no weights file")
+    stored = read_acnn(request.path)
+    if request.input_shapes or request.outputs:
+        graph = specialize(stored.graph, request)
+        return Model(request, "acnn", graph, _count_source_layers(graph))
+    return Model(request, "acnn", stored.graph, _count_source_layers(stored.graph), stored=stored)
+
+
+def _parse(request: Request) -> Model:
+    format = source_format(request.path)
+    if request.weights:
+        if not format.has_separate_weights:
+            raise InputError(f"a model in {format.title} format takes no weights file, but {request.weights} was given")
+        with located(str(request.weights)):
+            refuse_foreign(request.weights)
+    graph = format.parser.parse(request)
+    return Model(request, format.name, graph, _count_source_layers(graph))
+
+
+def _count_source_layers(graph: Graph) -> int:
+    return len({name for node in graph.nodes() for name in node.sources})

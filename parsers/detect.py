@@ -1,0 +1,67 @@
+"""Recognise a model file from its content, and say what a file is if it is no model."""
+
+import re
+from pathlib import Path
+
+from armconv.errors import ModelError
+from armconv.files import map_file
+from armconv.parsers import SOURCE_FORMATS, SourceFormat
+from armconv.serializer.acnn import IDENTIFIER
+
+_HEAD_BYTES = 1 << 16
+
+_ZIP = rb"PK\x03\x04"
+_FROM_PYTORCH = "a PyTorch checkpoint; export the model with torch.onnx.export"
+_FROM_KERAS = "export the model to TFLite or ONNX"
+
+# What such a file starts with, and what to tell the user. The first match counts.
+_FOREIGN = {
+    rb"version https://git-lfs": "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
+    rb"/annex/objects/": "a git-annex pointer, not the file itself; fetch that with `git annex get`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml)": "a web page or XML; download the raw model again",
+    _ZIP + rb".{26,300}data\.pkl": _FROM_PYTORCH,
+    _ZIP + rb".{26}(metadata|config)\.json": f"a Keras checkpoint; {_FROM_KERAS}",
+    _ZIP + rb".{26,300}\.npy": "a NumPy .npz file, which holds tensors; give it to `armconv run` with -i",
+    _ZIP: "a ZIP archive; unpack it and give the model inside",
+    rb"\x1f\x8b\x08|BZh\d|\xfd7zXZ|7z\xbc\xaf|\x28\xb5\x2f\xfd|Rar!|.{257}ustar": (
+        "an archive; unpack it and give the model inside"
+    ),
+    rb"\x89HDF": f"an HDF5 file, such as a Keras checkpoint; {_FROM_KERAS}",
+    rb"\x80\x02\x8a\x0a": _FROM_PYTORCH,
+    rb"\x80[\x02-\x05](\x95|[c}\]])": "a Python pickle, which armconv never opens; export the model to ONNX",
+    rb'...\0{5}\{"': "a safetensors file, which holds only weights; export the whole model to ONNX",
+    rb"GGUF": "a GGUF file; export the original model to ONNX",
+    rb"\x93NUMPY": "a NumPy .npy file, which holds a tensor; give it to `armconv run` with -i",
+    rb"\x89PNG|\xff\xd8\xff": "an image; give it to `armconv run` with -i",
+    rb"\x08\x01\x12|\n.{1,200}\x12\x0bPlaceholder": "a TensorFlow model; convert it to TFLite first",
+}
+_CAFFE_WEIGHTS = rb"(\n|\x12|\x1a|\xa2\x06).*[\0-\x08]"
+
+
+def is_acnn(path: Path) -> bool:
+    return _head(path)[4:8] == IDENTIFIER
+
+
+def source_format(path: Path) -> SourceFormat:
+    refuse_foreign(path)
+    head = _head(path)
+    for format in SOURCE_FORMATS:
+        if format.matches(head):
+            return format
+    if re.match(_CAFFE_WEIGHTS, head, re.DOTALL):
+        raise ModelError("it looks like Caffe weights; give the .prototxt as the model, and this file after it")
+    titles = ", ".join(format.title for format in SOURCE_FORMATS)
+    raise ModelError(f"it is not a model in any format that armconv reads ({titles} or .acnn)")
+
+
+def refuse_foreign(path: Path) -> None:
+    """Raise if the file is of a kind that people often mistake for a model or its weights."""
+    head = _head(path)
+    for signature, description in _FOREIGN.items():
+        if re.match(signature, head, re.DOTALL):
+            raise ModelError(f"it is {description}")
+
+
+def _head(path: Path) -> bytes:
+    with map_file(path) as content:
+        return content[:_HEAD_BYTES]
