@@ -1,0 +1,70 @@
+"""A TFLite model as plain objects."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from armconv.graph import Array, TensorType
+
+_STATE_POSITIONS = {
+    "RNN": (4,),
+    "UNIDIRECTIONAL_SEQUENCE_RNN": (4,),
+    "BIDIRECTIONAL_SEQUENCE_RNN": (4, 8),
+    "SVDF": (4,),
+    "LSTM": (18, 19),
+    "UNIDIRECTIONAL_SEQUENCE_LSTM": (18, 19),
+    "BIDIRECTIONAL_SEQUENCE_LSTM": (35, 36, 37, 38),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class SourceTensor:
+    """A tensor as the file declares it. Its name is unique within its subgraph."""
+
+    name: str
+    type: TensorType
+    load: Callable[[], Array] | None = None
+    """Gives a constant's value or a variable's initial one."""
+    is_variable: bool = False
+    problem: str | None = None
+    """Why no operator can use this tensor, in which case `type` means nothing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """`code` is a builtin's name or a custom code. Options go by the schema's names, with enums as text."""
+
+    code: str
+    inputs: tuple[SourceTensor | None, ...]
+    outputs: tuple[SourceTensor, ...]
+    intermediates: tuple[SourceTensor, ...]
+    options: Mapping[str, Any]
+    custom_options: bytes
+
+    @property
+    def name(self) -> str:
+        return self.outputs[0].name if self.outputs else self.code
+
+    @property
+    def tensors(self) -> Iterator[SourceTensor]:
+        return filter(None, (*self.inputs, *self.outputs))
+
+    @property
+    def is_quantized(self) -> bool:
+        return any(tensor.type.quant for tensor in self.tensors)
+
+    @property
+    def written(self) -> tuple[SourceTensor, ...]:
+        """The outputs, then the inputs that a recurrent operator updates in place."""
+        positions = _STATE_POSITIONS.get(self.code, ())
+        return (*self.outputs, *(x for position, x in enumerate(self.inputs) if x and position in positions))
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    """The operators are in the order in which they run."""
+
+    tensors: tuple[SourceTensor, ...]
+    inputs: tuple[SourceTensor, ...]
+    outputs: tuple[SourceTensor, ...]
+    operators: tuple[Operator, ...]

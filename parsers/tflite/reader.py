@@ -1,0 +1,220 @@
+"""Reads the FlatBuffer. Weights stay views of the mapped file."""
+
+import mmap
+import re
+import struct
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cache, partial
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import tflite
+
+from armconv.errors import ModelError, UnsupportedError, located
+from armconv.files import map_file
+from armconv.graph import BOOL, UNKNOWN, Array, Quantization, TensorType
+from armconv.parsers.tflite.model import Operator, SourceTensor, Subgraph
+from armconv.parsers.tflite.storage import Sparsity, decode, initial_value
+
+T = TypeVar("T")
+
+_NUMERIC_TYPES = {"BOOL", "FLOAT16", "FLOAT32", "FLOAT64"} | {f"{u}INT{n}" for u in ("", "U") for n in (8, 16, 32, 64)}
+_OPTION_ENUMS = {
+    "padding": tflite.Padding,
+    "activation": tflite.ActivationFunctionType,
+    "kernel_type": tflite.LSTMKernelType,
+    "weights_format": tflite.FullyConnectedOptionsWeightsFormat,
+    "mode": tflite.MirrorPadMode,
+}
+_INDEX_VECTORS = {1: tflite.Int32Vector, 2: tflite.Uint16Vector, 3: tflite.Uint8Vector}
+_DAMAGED = "the file is truncated or damaged; download or export it again"
+
+
+def read_model(path: Path) -> list[Subgraph]:
+    """The subgraphs, of which the first is the model itself."""
+    contents = map_file(path)
+    if contents[4:8] != b"TFL3":
+        raise ModelError("this is not a TFLite model: it lacks the identifier TFL3")
+    try:
+        return _Reader(contents).subgraphs()
+    except (struct.error, ValueError, TypeError, OverflowError) as error:  # How flatbuffers meets a wild offset.
+        raise ModelError(_DAMAGED) from error
+
+
+class _Reader:
+    def __init__(self, contents: mmap.mmap) -> None:
+        self.contents = np.frombuffer(contents, np.uint8)
+        self.model = tflite.Model.GetRootAs(contents)
+        self.codes = [_operator_code(code) for code in _tables(self.model, "OperatorCodes")]
+        self.buffers = [
+            self._stored(buffer.DataAsNumpy(), buffer.Offset(), buffer.Size())
+            for buffer in _tables(self.model, "Buffers")
+        ]
+
+    def subgraphs(self) -> list[Subgraph]:
+        if self.model.Version() != 3:
+            raise ModelError(f"the schema version is {self.model.Version()}, but TFLite models have version 3")
+        if not self.model.SubgraphsLength():
+            raise ModelError("the model has no graph")
+        return [self._subgraph(subgraph) for subgraph in _tables(self.model, "Subgraphs")]
+
+    def _stored(self, inside: Any, offset: int, size: int) -> Array:
+        """Bytes that lie in the FlatBuffer, or after it in a model too large for one."""
+        if offset <= 1:
+            return _array(inside)
+        if offset + size > len(self.contents):
+            raise ModelError(_DAMAGED)
+        return self.contents[offset : offset + size]
+
+    def _subgraph(self, table: Any) -> Subgraph:
+        inputs, outputs = _numbers(table.InputsAsNumpy()), _numbers(table.OutputsAsNumpy())
+        tensors = _uniquely_named([self._tensor(tensor) for tensor in _tables(table, "Tensors")], inputs + outputs)
+        operators = tuple(self._operator(operator, tensors) for operator in _tables(table, "Operators"))
+        return Subgraph(tuple(tensors), _pick(tensors, inputs), _pick(tensors, outputs), operators)
+
+    def _tensor(self, table: Any) -> SourceTensor:
+        name, element = _text(table.Name()), _enum_name(tflite.TensorType, table.Type())
+        if element not in _NUMERIC_TYPES and element != "INT4":
+            return SourceTensor(name, TensorType(BOOL, None), problem=f"tensors of type {element}")
+        dtype = np.dtype("int8" if element == "INT4" else element.lower())
+        shape = _numbers(table.ShapeAsNumpy())
+        with located(f"tensor {name!r}"):
+            parameters = table.Quantization() if dtype.kind in "iu" else None
+            if parameters and parameters.DetailsType():
+                return SourceTensor(name, TensorType(dtype, None), problem="custom or blockwise quantisation")
+            type = TensorType(dtype, shape, _quantization(parameters, shape))
+            stored = _item(self.buffers, table.Buffer(), "buffer") if table.Buffer() else _array(0)
+        if stored.size:
+            load = partial(decode, stored, type, _sparsity(table.Sparsity()), nibbles=element == "INT4")
+            return SourceTensor(name, type, cache(load), table.IsVariable())
+        if table.IsVariable() or 0 in shape:
+            return SourceTensor(name, type, partial(initial_value, type), table.IsVariable())
+        dims = _numbers(table.ShapeSignatureAsNumpy()) or shape
+        return SourceTensor(name, type.with_shape(UNKNOWN if size < 0 else size for size in dims))
+
+    def _operator(self, table: Any, tensors: Sequence[SourceTensor]) -> Operator:
+        custom = table.CustomOptionsAsNumpy(), table.LargeCustomOptionsOffset(), table.LargeCustomOptionsSize()
+        return Operator(
+            code=_item(self.codes, table.OpcodeIndex(), "operator code"),
+            inputs=tuple(None if i == -1 else _item(tensors, i, "tensor") for i in _numbers(table.InputsAsNumpy())),
+            outputs=_pick(tensors, _numbers(table.OutputsAsNumpy())),
+            intermediates=_pick(tensors, _numbers(table.IntermediatesAsNumpy())),
+            options=_options(table),
+            custom_options=self._stored(*custom).tobytes(),
+        )
+
+
+def _tables(owner: Any, field: str) -> list[Any]:
+    return [getattr(owner, field)(index) for index in range(getattr(owner, f"{field}Length")())]
+
+
+def _array(vector: Any) -> Array:
+    """The generated readers give 0 for a vector that is absent."""
+    return vector if isinstance(vector, np.ndarray) else np.empty(0, np.uint8)
+
+
+def _numbers(vector: Any) -> tuple[int, ...]:
+    return tuple(_array(vector).tolist())
+
+
+def _text(raw: bytes | None) -> str:
+    return (raw or b"").decode(errors="replace")
+
+
+def _item(items: Sequence[T], index: int, what: str) -> T:
+    if not 0 <= index < len(items):
+        raise ModelError(f"there is no {what} {index}: {_DAMAGED}")
+    return items[index]
+
+
+def _pick(tensors: Sequence[SourceTensor], indices: Sequence[int]) -> tuple[SourceTensor, ...]:
+    return tuple(_item(tensors, index, "tensor") for index in indices)
+
+
+def _uniquely_named(tensors: list[SourceTensor], interface: Sequence[int]) -> list[SourceTensor]:
+    """TFLite names may be empty or repeat. Such a tensor gets its index appended; inputs and outputs choose first."""
+    taken = {""}
+    for index in dict.fromkeys([*interface, *range(len(tensors))]):
+        while (name := _item(tensors, index, "tensor").name) in taken:
+            tensors[index] = replace(tensors[index], name=f"{name or 'tensor'}_{index}")
+        taken.add(name)
+    return tensors
+
+
+@cache
+def _enum_name(enum: type, value: int) -> str:
+    names = (name for name, member in vars(enum).items() if member == value and not name.startswith("_"))
+    return next(names, f"{enum.__name__} {value}")
+
+
+def _operator_code(table: Any) -> str:
+    code = _enum_name(tflite.BuiltinOperator, max(table.BuiltinCode(), table.DeprecatedBuiltinCode()))
+    return _text(table.CustomCode()) if code == "CUSTOM" else code
+
+
+def _quantization(table: Any, shape: tuple[int, ...]) -> Quantization | None:
+    scales = _array(table.ScaleAsNumpy() if table else 0)
+    if not scales.any():
+        return None
+    if not np.all(np.isfinite(scales) & (scales >= 0)):
+        raise ModelError("a quantisation scale is negative or not finite")
+    # Old converters gave a depthwise bias the quantised axis of its weights.
+    axis = 0 if len(shape) == 1 else table.QuantizedDimension()
+    if scales.size > 1 and not (0 <= axis < len(shape) and shape[axis] == scales.size):
+        raise ModelError(f"{scales.size} scales do not fit axis {axis} of shape {list(shape)}")
+    return Quantization.of(scales, _numbers(table.ZeroPointAsNumpy()) or 0, axis)
+
+
+def _sparsity(table: Any) -> Sparsity | None:
+    if table is None:
+        return None
+    levels = [
+        level.DenseSize()
+        if level.Format() == tflite.DimensionType.DENSE
+        else (
+            _indices(level.ArraySegmentsType(), level.ArraySegments()),
+            _indices(level.ArrayIndicesType(), level.ArrayIndices()),
+        )
+        for level in _tables(table, "DimMetadata")
+    ]
+    return Sparsity(_numbers(table.TraversalOrderAsNumpy()), _numbers(table.BlockMapAsNumpy()), levels)
+
+
+def _indices(kind: int, member: Any) -> Array:
+    if kind not in _INDEX_VECTORS or member is None:
+        raise UnsupportedError(f"sparse indices of kind {kind} are not implemented")
+    return _array(_union(_INDEX_VECTORS[kind], member).ValuesAsNumpy())
+
+
+def _union(table_class: Any, member: Any) -> Any:
+    table = table_class()
+    table.Init(member.Bytes, member.Pos)
+    return table
+
+
+def _options(operator: Any) -> dict[str, Any]:
+    table_class = getattr(tflite, _enum_name(tflite.BuiltinOptions, operator.BuiltinOptionsType()), None)
+    if table_class is None or (member := operator.BuiltinOptions()) is None:
+        return {}
+    table = _union(table_class, member)
+    return {name: _option(name, getattr(table, getter)(), getter) for name, getter in _fields(table_class).items()}
+
+
+def _option(name: str, value: Any, getter: str) -> Any:
+    if getter.endswith("AsNumpy"):
+        return _numbers(value)
+    return _enum_name(_OPTION_ENUMS[name], value) if name in _OPTION_ENUMS else value
+
+
+@cache
+def _fields(table_class: type) -> dict[str, str]:
+    """The method that reads each field of a generated table class."""
+    members = vars(table_class)
+    fields = (name for name in members if not re.search(r"^_|^GetRoot|^Init$|(Identifier|Numpy|Length|IsNone)$", name))
+    return {_option_name(name): f"{name}AsNumpy" if f"{name}AsNumpy" in members else name for name in fields}
+
+
+def _option_name(field: str) -> str:
+    return "activation" if field == "FusedActivationFunction" else re.sub(r"(?<!^)(?=[A-Z])", "_", field).lower()
