@@ -1,0 +1,129 @@
+"""Where a layer's weights come from: the .caffemodel, a layer that shares them, or a filler."""
+
+import math
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import dropwhile
+
+import numpy as np
+
+from armconv.errors import ModelError, UnsupportedError
+from armconv.graph import Array
+from armconv.parsers.caffe.prototxt import LayerSpec
+
+GENERATED_LIMIT = 1 << 28
+"""How many values a prototxt may have the parser make up, so that a small file cannot exhaust memory."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filler:
+    type: str = "constant"
+    value: float = 0.0
+    min: float = 0.0
+    max: float = 1.0
+    mean: float = 0.0
+    std: float = 1.0
+
+    @property
+    def is_random(self) -> bool:
+        return self.type not in ("constant", "bilinear")
+
+    def fill(self, shape: tuple[int, ...], seed: int) -> Array:
+        random, fan_in = np.random.default_rng(seed), math.prod(shape[1:])
+        match self.type:
+            case "constant":
+                return np.full(shape, self.value, np.float32)
+            case "bilinear":
+                if len(shape) != 4 or shape[2] != shape[3]:
+                    raise ModelError(f"a bilinear filler needs square kernels, not {list(shape)}")
+                ramp = 1 - np.abs(np.arange(shape[3]) - (shape[3] - 1) / 2) / math.ceil(shape[3] / 2)
+                return np.tile(np.outer(ramp, ramp).astype(np.float32), (*shape[:2], 1, 1))
+            case "gaussian":
+                values = random.standard_normal(shape, np.float32) * self.std + self.mean
+            case "msra":
+                values = random.standard_normal(shape, np.float32) * math.sqrt(2 / fan_in)
+            case "uniform":
+                values = random.random(shape, np.float32) * (self.max - self.min) + self.min
+            case "xavier":
+                values = (random.random(shape, np.float32) * 2 - 1) * math.sqrt(3 / fan_in)
+            case "positive_unitball":
+                values = random.random(shape, np.float32)
+                values /= values.sum(tuple(range(1, len(shape))), keepdims=True)
+            case _:
+                raise UnsupportedError(f"filler {self.type!r}")
+        return np.asarray(values)
+
+
+ZEROS, ONES = Filler(), Filler(value=1.0)
+
+
+class Weights:
+    """`stored` is None when there is no .caffemodel."""
+
+    def __init__(self, stored: Mapping[str, list[Array]] | None, layers: Sequence[LayerSpec]) -> None:
+        self._stored = stored
+        self._generated = 0
+        self._filled: dict[str, bool] = {}  # Whether a layer's filler was random.
+        specs = {layer.name: layer.param for layer in layers}
+        self._shared = {
+            spec.name: blob
+            for name, blobs in (stored or {}).items()
+            for spec, blob in zip(specs.get(name, ()), blobs, strict=False)
+            if spec.name
+        }
+
+    def blob(self, layer: LayerSpec, index: int, shape: tuple[int, ...], filler: Filler | None) -> Array:
+        """A filler of None means that only training gives this blob a useful value."""
+        shared = layer.param[index].name if index < len(layer.param) else ""
+        own = (self._stored or {}).get(layer.name)
+        if shared in self._shared:
+            blob = self._shared[shared]
+        elif own is None:
+            blob = self._fill(layer.name, index, shape, filler or ZEROS, trained=not filler or filler.is_random)
+            if shared:
+                self._shared[shared] = blob
+        elif index < len(own):
+            blob = own[index]
+        else:
+            raise ModelError(f"the weights file has {len(own)} blobs for this layer, which needs more")
+        if _significant(blob.shape) != _significant(shape):
+            raise ModelError(f"blob {index} is {list(blob.shape)} in the weights, but the net needs {list(shape)}")
+        return blob.reshape(shape)
+
+    def require_all_read(self, layer: LayerSpec, count: int) -> None:
+        stored = len((self._stored or {}).get(layer.name, ()))
+        if stored > count:
+            raise ModelError(f"the weights file has {stored} blobs for this layer, which takes {count}")
+
+    def reserve(self, count: int) -> None:
+        """Call before making a constant whose size the prototxt alone decides."""
+        self._generated += count
+        if self._generated > GENERATED_LIMIT:
+            raise ModelError(f"the net asks for more than {GENERATED_LIMIT} generated values")
+
+    def _fill(self, name: str, index: int, shape: tuple[int, ...], filler: Filler, *, trained: bool) -> Array:
+        if trained and self._stored is not None:
+            raise ModelError("the weights file has nothing under this name; is it from another net?")
+        if min(shape, default=1) < 1:
+            raise ModelError(f"a blob cannot have shape {list(shape)}")
+        self.reserve(math.prod(shape))
+        self._filled[name] = trained or self._filled.get(name, False)
+        return filler.fill(shape, zlib.crc32(f"{name}/{index}".encode()))
+
+    def warnings(self) -> list[str]:
+        if untrained := [name for name, trained in self._filled.items() if trained]:
+            return [
+                f"there is no .caffemodel, so the outputs mean nothing: {_some(untrained)} got zeros or seeded random "
+                "weights; name the weights file after the prototxt"
+            ]
+        return [f"no weights are stored for {_some(list(self._filled))}; using fillers"] if self._filled else []
+
+
+def _significant(shape: tuple[int, ...]) -> list[int]:
+    """Old files pad every shape with ones on the left."""
+    return list(dropwhile(lambda size: size == 1, shape))
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
