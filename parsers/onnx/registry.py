@@ -1,0 +1,146 @@
+"""The table of operator handlers. A handler's signature is the operator's schema.
+
+After the builder come the inputs, in order; an optional one defaults to None. An old opset's attribute may
+stand in for the input of the same name. Keyword-only parameters are the attributes, except for `outputs`,
+which receives the number of results that the node asks for.
+"""
+
+import inspect
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from types import UnionType
+from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
+
+import numpy as np
+
+from armconv.errors import ModelError, ShapeError, UnsupportedError
+from armconv.graph import UNKNOWN, Array, Tensor
+from armconv.layers import Builder, Size
+from armconv.layers.checks import require_kind
+
+Ints: TypeAlias = tuple[int, ...]
+Floats: TypeAlias = tuple[float, ...]
+Import = TypeVar("Import", bound=Callable[..., Tensor | Sequence[Tensor]])
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """A graph attribute: `build(g, inputs)` adds its nodes to `g` and returns its outputs."""
+
+    build: Callable[[Builder, Sequence[Tensor]], list[Tensor]]
+
+
+@dataclass(frozen=True)
+class Handler:
+    function: Callable[..., Tensor | Sequence[Tensor]]
+    since: int
+    stored_types: bool
+
+    @cached_property
+    def _parameters(self) -> dict[str, inspect.Parameter]:
+        return dict(list(inspect.signature(self.function).parameters.items())[1:])
+
+    @cached_property
+    def _inputs(self) -> list[inspect.Parameter]:
+        return [p for p in self._parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
+
+    def check(self, attributes: Mapping[str, object]) -> None:
+        for name, value in attributes.items():
+            parameter = self._parameters.get(name)
+            if parameter is None or parameter.kind is parameter.VAR_POSITIONAL:
+                raise UnsupportedError(f"attribute {name!r}")
+            hint = parameter.annotation if parameter.kind is parameter.KEYWORD_ONLY else float | Floats
+            if not _admits(hint, value):
+                if isinstance(value, int | str) and (hint is bool or get_origin(hint) is Literal):
+                    raise UnsupportedError(f"{name} {value!r}")
+                raise ModelError(f"attribute {name!r} has the wrong type")
+
+    def __call__(
+        self, g: Builder, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], outputs: int
+    ) -> Sequence[Tensor]:
+        positional = [*inputs, *[None] * (len(self._inputs) - len(inputs))]
+        extra = positional[len(self._inputs) :]
+        if extra and (None in extra or all(p.kind is not p.VAR_POSITIONAL for p in self._parameters.values())):
+            raise ModelError(f"the operator cannot take these {len(inputs)} inputs")
+        keywords: dict[str, object] = {}
+        for position, (name, parameter) in enumerate(self._parameters.items()):
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD:
+                if name in attributes:
+                    positional[position] = g.constant(attributes[name])
+                if positional[position] is None and type(None) not in get_args(parameter.annotation):
+                    raise ModelError(f"input {name!r} is missing")
+            elif name == "outputs":
+                keywords[name] = outputs
+            elif name in attributes:
+                keywords[name] = bool(attributes[name]) if parameter.annotation is bool else attributes[name]
+            elif parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
+                raise ModelError(f"attribute {name!r} is missing")
+        results = self.function(g, *positional, **keywords)
+        return [results] if isinstance(results, Tensor) else results
+
+
+def _admits(hint: Any, value: object) -> bool:
+    origin, options = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return isinstance(value, int | str) and value in options
+    if origin in (Union, UnionType):
+        return any(_admits(option, value) for option in options)
+    if origin is tuple:
+        return isinstance(value, tuple) and all(_admits(options[0], item) for item in value)
+    if hint is bool:
+        return isinstance(value, int) and value in (0, 1)
+    return isinstance(value, int | float if hint is float else np.ndarray if hint == Array else hint)
+
+
+HANDLERS: dict[tuple[str, str], list[Handler]] = defaultdict(list)
+
+
+def onnx_op(name: str, *, since: int = 1, domain: str = "", stored_types: bool = False) -> Callable[[Import], Import]:
+    """Register a handler. It sees float32 in place of float16, unless it asks for `stored_types`."""
+
+    def register(function: Import) -> Import:
+        HANDLERS[domain, name].append(Handler(function, since, stored_types))
+        return function
+
+    return register
+
+
+def find_handler(domain: str, name: str, opset: int) -> Handler | None:
+    """The newest handler at or below the opset."""
+    handlers = (handler for handler in HANDLERS.get((domain, name), ()) if handler.since <= opset)
+    return max(handlers, key=lambda handler: handler.since, default=None)
+
+
+def constant_of(x: Tensor, what: str) -> Array:
+    """The value of an input that decides the structure of the graph."""
+    if x.data is None:
+        raise UnsupportedError(f"{what} computed at run time")
+    return x.data
+
+
+def constant_ints(x: Tensor, what: str) -> list[int]:
+    require_kind(x, "iu", what)
+    return list(constant_of(x, what).ravel().tolist())
+
+
+def constant_int(x: Tensor, what: str) -> int:
+    values = constant_ints(x, what)
+    if len(values) != 1:
+        raise ShapeError(f"{what} must be one value, not {x.type}")
+    return values[0]
+
+
+def sizes_of(g: Builder, x: Tensor, count: int | None = None) -> list[Size]:
+    """The elements of a short integer vector: numbers where they are known, else scalars."""
+    require_kind(x, "iu", "a list of sizes")
+    length = x.type.size if x.type.size is not UNKNOWN else count
+    if length is None:
+        raise UnsupportedError("a list of sizes whose length is computed at run time")
+    if count is not None and length != count:
+        raise ShapeError(f"{count} values are needed, not {x.type}")
+    if x.data is not None:
+        return list(x.data.ravel().tolist())
+    flat = g.reshape(g.vector(x), [length])
+    return [size if (size := g.gather(flat, i)).data is None else int(size.data) for i in range(length)]

@@ -1,0 +1,104 @@
+"""ONNX's element types and stored tensors. The numbers are those of the fields in onnx.proto."""
+
+import math
+import os
+from pathlib import Path
+
+import numpy as np
+
+from armconv.errors import ModelError, UnsupportedError, located
+from armconv.files import map_file
+from armconv.graph import FLOAT32, Array, DType
+from armconv.parsers.onnx.wire import Message
+
+FLOAT16: DType = np.dtype(np.float16)
+FLOAT64: DType = np.dtype(np.float64)
+
+# fmt: off
+_TYPE_NAMES = (
+    "undefined", "float32", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16",
+    "float64", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz",
+    "float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2",
+)
+# fmt: on
+_DTYPES = {code: np.dtype(_TYPE_NAMES[code]) for code in (*range(1, 8), *range(9, 14))}
+_MOST_AXES = 32
+_MOST_SPARSE_ELEMENTS = 1 << 28
+
+
+def element_type(code: int) -> DType:
+    """The NumPy type for a TensorProto.DataType."""
+    if code < 1:
+        raise ModelError("the element type is missing")
+    if code not in _DTYPES:
+        raise UnsupportedError(f"element type {_TYPE_NAMES[code] if code < len(_TYPE_NAMES) else code}")
+    return _DTYPES[code]
+
+
+def element_code(dtype: DType) -> int:
+    return _TYPE_NAMES.index(dtype.name)
+
+
+class TensorReader:
+    """Turns tensor messages into arrays, which are views of the mapped files wherever possible."""
+
+    def __init__(self, model: Path) -> None:
+        self.model = model
+        self._files: dict[str, memoryview] = {}
+
+    def dense(self, tensor: Message) -> Array:
+        dtype, shape = element_type(tensor.integer(2)), _shape(tensor.integers(1))
+        count = math.prod(shape)
+        if tensor.integer(14):
+            values = self._external({entry.text(1): entry.text(2) for entry in tensor.messages(13)}, dtype, count)
+        elif 9 in tensor:
+            values = tensor.array(9, dtype)
+        elif dtype in (FLOAT32, FLOAT64):
+            values = tensor.array(4 if dtype == FLOAT32 else 10, dtype)
+        else:
+            numbers = np.array(tensor.integers({"int64": 7, "uint32": 11, "uint64": 11}.get(dtype.name, 5)), np.int64)
+            values = numbers.astype(f"u{dtype.itemsize}").view(dtype)
+        if values.size != count:
+            raise ModelError(f"a tensor of shape {shape} holds {values.size} values")
+        return values.reshape(shape)
+
+    def sparse(self, tensor: Message) -> Array:
+        values, indices, shape = self.dense(tensor.message(1)), self.dense(tensor.message(2)), tensor.integers(3)
+        if math.prod(_shape(shape)) > _MOST_SPARSE_ELEMENTS:
+            raise ModelError(f"a sparse tensor of shape {shape} is past the limit of {_MOST_SPARSE_ELEMENTS} elements")
+        result = np.zeros(shape, values.dtype)
+        try:
+            result.flat[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
+        except (IndexError, TypeError, ValueError) as error:
+            raise ModelError(f"the indices of a sparse tensor do not fit its shape {shape}") from error
+        return result
+
+    def _external(self, entries: dict[str, str], dtype: DType, count: int) -> Array:
+        location, size = entries.get("location", ""), count * dtype.itemsize
+        with located(f"external data {location!r}"):
+            if location not in self._files:
+                self._files[location] = memoryview(map_file(self._confined(location)))
+            data, offset = self._files[location], entries.get("offset", "0")
+            if not (offset.isdecimal() and len(offset) < 20) or entries.get("length", str(size)) != str(size):
+                raise ModelError(f"the offset or length does not suit a tensor of {size} bytes")
+            if int(offset) + size > len(data):
+                raise ModelError(f"the file is truncated: it has {len(data)} bytes, but needs {int(offset) + size}")
+            return np.frombuffer(data, dtype, count, int(offset))
+
+    def _confined(self, location: str) -> Path:
+        if "\0" in location:
+            raise ModelError("this is not a file name")
+        # Download caches link the model and its data into one store, which is then the model's folder too.
+        folders = self.model.parent.resolve(), self.model.resolve().parent
+        path = Path(os.path.realpath(folders[0] / location))
+        if not any(map(path.is_relative_to, folders)):
+            raise ModelError("the file lies outside the model's folder; copy it there")
+        if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on overlong names)
+            raise ModelError("the file is missing; put it beside the model")
+        return path
+
+
+def _shape(sizes: list[int]) -> list[int]:
+    if len(sizes) > _MOST_AXES or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >= 2**56:
+        raise ModelError(f"{sizes[:_MOST_AXES]} is not a valid shape")
+    return sizes
