@@ -2,12 +2,15 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
 from armconv.graph.layer import Layer
 from armconv.graph.shapes import UNKNOWN, Shape
 from armconv.graph.types import Array, DType, Quantization, TensorType
+
+_Kind = TypeVar("_Kind", bound=Layer)
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,11 @@ class Node:
     @property
     def name(self) -> str:
         return self.sources[0] if self.sources else self.layer.kind
+
+    def layer_as(self, kind: type[_Kind]) -> _Kind:
+        """The layer, whose class the caller knows."""
+        assert isinstance(self.layer, kind)
+        return self.layer
 
     def set_input(self, position: int, tensor: Tensor) -> None:
         del self.inputs[position].uses[self, position]
