@@ -45,8 +45,7 @@ class QuantizedBinary(Layer):
         return self.output.type(None)
 
     def product_factor(self, a_scale: float, b_scale: float) -> float:
-        """In float32 under every rule, as in the reference kernels."""
-        return float(np.float32(a_scale) * np.float32(b_scale) / np.float32(self.output.scale))
+        return float(self.output.factor(a_scale, b_scale))
 
     def sum_factors(self, a_scale: float, b_scale: float) -> tuple[float, float, float]:
         """The factors of a, of b, and of their sum or difference."""

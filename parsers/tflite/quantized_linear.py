@@ -1,0 +1,118 @@
+"""Convolutions and matrix products with quantised weights: on integers, or on floats for dynamic-range models."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from armconv.errors import UnsupportedError
+from armconv.graph import FLOAT32, INT32, INT64, Tensor, TensorType
+from armconv.layers import Builder, Conv, Dense, Dequantize, MatMul, QuantizedWeighted, Weighted
+from armconv.layers.quant_building import byte_matmul, reinterpret, rescale, widen
+from armconv.layers.quant_conversion import quantization_of
+from armconv.layers.quant_rounding import Rounding
+from armconv.parsers.tflite import linear
+from armconv.parsers.tflite.elementwise import round_half_away
+from armconv.parsers.tflite.model import Operator
+from armconv.parsers.tflite.quantized import requantization, scale_of
+from armconv.parsers.tflite.registry import tflite_op
+
+
+def on_8_bit_grid(g: Builder, x: Tensor, axes: Sequence[int], *, asymmetric: bool) -> Tensor:
+    """Floats rounded as a dynamic-range kernel rounds its input: to 8 bits over their range along `axes`."""
+    if asymmetric:
+        low = g.binary("min", g.reduce("min", x, axes), 0)
+        span, steps = g.binary("sub", g.binary("max", g.reduce("max", x, axes), 0), low), 255
+    else:
+        span, steps = g.reduce("max", g.unary("abs", x), axes), 127
+    span = g.select(g.binary("equal", span, 0), 1, span)
+    scale = g.binary("div", span, steps)
+    if not asymmetric:
+        return g.binary("mul", round_half_away(g, g.binary("mul", x, g.binary("div", steps, span))), scale)
+    zero = round_half_away(g, g.binary("sub", -128, g.binary("div", low, scale)))
+    integers = round_half_away(g, g.binary("add", g.binary("mul", x, g.binary("div", 1, scale)), zero))
+    return g.binary("mul", g.binary("sub", g.unary("clip", integers, -128, 127), zero), scale)
+
+
+def real_weights(g: Builder, weights: Tensor) -> Tensor:
+    """Dynamic-range weights are symmetric and signed, even where an old file calls them uint8."""
+    quant = quantization_of(weights, "the filter")
+    signed = g.cast(weights, np.int8) if weights.dtype == np.uint8 else weights
+    return g.add(Dequantize(), reinterpret(g, signed, replace(quant, zero_points=(0,) * len(quant.scales))))
+
+
+def _apply_hybrid(op: Operator, g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    if isinstance(layer, Dense):
+        x = on_8_bit_grid(g, x, [-1], asymmetric=op.options.get("asymmetric_quantize_inputs", False))
+    else:
+        one_scale = len(set(quantization_of(weights, "the filter").scales)) == 1
+        symmetric = op.code == "CONV_2D" and isinstance(layer, Conv) and layer.groups == 1 and one_scale
+        x = on_8_bit_grid(g, x, [1, 2, 3], asymmetric=not symmetric)
+    return linear.apply_float(g, layer, x, real_weights(g, weights), bias)
+
+
+def integer_bias(g: Builder, bias: Tensor | None, weights: Tensor) -> Tensor:
+    """A bias is in steps of the sums, whatever scale it declares."""
+    return g.reshape(reinterpret(g, bias, None), [-1]) if bias else g.expand(g.constant(0, INT32), [g.dim(weights, 0)])
+
+
+def _rounding(op: Operator, x: Tensor, bias: Tensor | None) -> Rounding:
+    if op.code == "FULLY_CONNECTED":
+        return "half_away"
+    narrow = bias.dtype == INT32 if bias else op.options.get("quantized_bias_type") == "INT32"
+    return "double" if x.dtype.itemsize == 1 or narrow else "q15"
+
+
+def _apply(op: Operator, g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    if x.dtype == FLOAT32:
+        return _apply_hybrid(op, g, layer, x, weights, bias)
+    output = requantization(op.outputs[0].type, layer.activations, _rounding(op, x, bias))
+    return g.add(QuantizedWeighted(replace(layer, activations=()), output), x, weights, integer_bias(g, bias, weights))
+
+
+def _register(code: str, handler: Callable[..., Tensor]) -> None:
+    """The float handler's inputs and options, with quantised arithmetic."""
+
+    def quantized(*inputs: Any, op: Operator, **options: Any) -> Tensor:
+        return handler(*inputs, **options, apply=partial(_apply, op))
+
+    signature = inspect.signature(handler)
+    parameters = [*signature.parameters.values(), inspect.Parameter("op", inspect.Parameter.KEYWORD_ONLY)]
+    vars(quantized)["__signature__"] = signature.replace(parameters=parameters)
+    tflite_op(code, quantized=True)(quantized)
+
+
+_register("CONV_2D", linear.conv_2d)
+_register("DEPTHWISE_CONV_2D", linear.depthwise_conv_2d)
+_register("TRANSPOSE_CONV", linear.transpose_conv)
+_register("FULLY_CONNECTED", linear.fully_connected)
+
+
+@tflite_op("BATCH_MATMUL", quantized=True)
+def batch_matmul(
+    g: Builder,
+    a: Tensor,
+    b: Tensor,
+    *,
+    output: TensorType,
+    adj_x: bool = False,
+    adj_y: bool = False,
+    asymmetric_quantize_inputs: bool = False,
+) -> Tensor:
+    a, b = linear.adjoint(g, a, adj_x), linear.adjoint(g, b, adj_y)
+    if quantization_of(b, "the second matrix").axis is not None:
+        raise UnsupportedError("a matrix with several scales")
+    if a.dtype == FLOAT32:
+        return g.add(MatMul(), on_8_bit_grid(g, a, [-1], asymmetric=asymmetric_quantize_inputs), real_weights(g, b))
+    if a.dtype.itemsize > 1:
+        sums, target = g.add(MatMul(), widen(g, a, INT64), widen(g, b, INT64)), requantization(output, rounding="q15")
+        return rescale(g, sums, target.factor(scale_of(a), scale_of(b)), target)
+    target = requantization(output) if output.quant else None
+    if b.data is not None and b.rank == 2:
+        bias = g.constant(np.zeros(b.data.shape[1], INT32))
+        return g.add(QuantizedWeighted(Dense(), target or "sums"), a, g.transpose(b, (1, 0)), bias)
+    sums = byte_matmul(g, widen(g, a, FLOAT32), widen(g, b, FLOAT32))
+    return rescale(g, sums, target.factor(scale_of(a), scale_of(b)), target) if target else sums
