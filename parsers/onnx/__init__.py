@@ -5,12 +5,19 @@ from armconv.files import map_file
 from armconv.graph import Graph, Origin
 from armconv.layers import Builder
 from armconv.parsers.onnx import (  # noqa: F401
+    control,
     convolution,
     elementwise,
+    fourier,
+    indexing,
     linear,
     movement,
     normalization,
+    quantized,
+    recurrent,
     reduction,
+    resize,
+    sampling,
     values,
 )
 from armconv.parsers.onnx.functions import EXPANDED

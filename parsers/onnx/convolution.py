@@ -8,9 +8,10 @@ import numpy as np
 from armconv.errors import ShapeError, UnsupportedError
 from armconv.graph import INT64, Tensor
 from armconv.graph.shapes import is_static
-from armconv.layers import Builder, Conv, ConvTranspose, Pool, Range, ReduceOp, ScatterND, Size, TopK, Window
+from armconv.layers import Builder, Conv, ConvTranspose, Pool, ReduceOp, ScatterND, TopK, Window
 from armconv.layers.window import Padding
 from armconv.parsers.onnx.registry import Ints, constant_ints, onnx_op, sizes_of
+from armconv.parsers.onnx.values import arange
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
@@ -154,11 +155,6 @@ def _positions_of_maxima(g: Builder, x: Tensor, window: Window, column_major: bo
     within = g.gather(g.constant(taps.ravel(), INT64), g.binary("add", g.squeeze(best, [-1]), firsts))
     planes = g.reshape(arange(g, g.size_product(g.dims(x)[:2])), [*g.dims(x)[:2], *[1] * window.rank])
     return g.binary("add", within, g.binary("mul", planes, area))
-
-
-def arange(g: Builder, count: Size) -> Tensor:
-    zero = g.constant(0, INT64)
-    return g.add(Range(), zero, g.like(count, zero), g.like(1, zero))
 
 
 @onnx_op("LpPool", since=2)

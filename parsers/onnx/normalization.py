@@ -6,8 +6,8 @@ from armconv.errors import ShapeError
 from armconv.graph import Tensor
 from armconv.graph.shapes import normalize_axis
 from armconv.layers import BatchNorm, Builder, LayerNorm, LocalResponseNorm, Size, Softmax, TopK
-from armconv.parsers.onnx.convolution import arange
 from armconv.parsers.onnx.registry import onnx_op
+from armconv.parsers.onnx.values import positions
 
 # A stash type asks for statistics in at least float32 (1), which is how float16 is always computed.
 
@@ -134,8 +134,7 @@ def _along_axis(g: Builder, name: str, x: Tensor, axis: int) -> Tensor:
     if name != "Hardmax":
         return g.add(Softmax(axis, log=name == "LogSoftmax"), x)
     _, best = g.add_many(TopK(axis), x, g.vector([1]))
-    positions = g.unsqueeze(arange(g, g.dim(x, axis)), range(1, x.rank - normalize_axis(axis, x.rank)))
-    return g.cast(g.binary("equal", positions, best), x.dtype)
+    return g.cast(g.binary("equal", positions(g, x, axis), best), x.dtype)
 
 
 def _register_softmax(name: str) -> None:

@@ -4,10 +4,20 @@ import numpy as np
 
 from armconv.errors import ModelError, ShapeError
 from armconv.graph import FLOAT32, INT64, Array, Tensor
-from armconv.layers import Builder, Range, ShapeOf
-from armconv.parsers.onnx.convolution import arange
+from armconv.graph.shapes import normalize_axis
+from armconv.layers import Builder, Range, ShapeOf, Size
 from armconv.parsers.onnx.registry import Floats, Ints, constant_of, onnx_op
 from armconv.parsers.onnx.tensors import element_type
+
+
+def arange(g: Builder, count: Size) -> Tensor:
+    zero = g.constant(0, INT64)
+    return g.add(Range(), zero, g.like(count, zero), g.like(1, zero))
+
+
+def positions(g: Builder, x: Tensor, axis: int) -> Tensor:
+    """The indices along one axis, shaped to broadcast against `x`."""
+    return g.unsqueeze(arange(g, g.dim(x, axis)), range(1, x.rank - normalize_axis(axis, x.rank)))
 
 
 @onnx_op("Constant")
@@ -73,19 +83,19 @@ def import_range(g: Builder, start: Tensor, limit: Tensor, delta: Tensor, *, sta
     return g.add(Range(), *(g.reshape(x, []) for x in (start, limit, delta)))
 
 
-def diagonal_offsets(g: Builder, x: Tensor) -> Tensor:
+def _diagonal_offsets(g: Builder, x: Tensor) -> Tensor:
     """Column minus row, for each cell of the last two axes."""
-    return g.binary("sub", arange(g, g.dim(x, -1)), g.unsqueeze(arange(g, g.dim(x, -2)), [1]))
+    return g.binary("sub", positions(g, x, -1), positions(g, x, -2))
 
 
 @onnx_op("EyeLike", stored_types=True)
 def import_eye_like(g: Builder, x: Tensor, *, dtype: int | None = None, k: int = 0) -> Tensor:
-    return g.cast(g.binary("equal", diagonal_offsets(g, x), k), x.dtype if dtype is None else element_type(dtype))
+    return g.cast(g.binary("equal", _diagonal_offsets(g, x), k), x.dtype if dtype is None else element_type(dtype))
 
 
 @onnx_op("Trilu")
 def import_trilu(g: Builder, x: Tensor, k: Tensor | None = None, *, upper: bool = True) -> Tensor:
-    offsets, diagonal = diagonal_offsets(g, x), g.reshape(k, []) if k else 0
+    offsets, diagonal = _diagonal_offsets(g, x), g.reshape(k, []) if k else 0
     return g.select(g.binary("less_equal", *((diagonal, offsets) if upper else (offsets, diagonal))), x, 0)
 
 

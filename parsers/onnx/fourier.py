@@ -1,0 +1,101 @@
+"""Fourier transforms, as products with their matrices. A last axis of 2 holds real and imaginary parts."""
+
+import numpy as np
+
+from armconv.errors import ShapeError, UnsupportedError
+from armconv.graph import Array, Tensor
+from armconv.graph.shapes import normalize_axis
+from armconv.layers import Builder, Size
+from armconv.layers.checks import require_rank
+from armconv.parsers.onnx.linear import import_matmul
+from armconv.parsers.onnx.registry import constant_int, constant_of, onnx_op
+from armconv.parsers.onnx.tensors import element_type
+from armconv.parsers.onnx.values import arange
+
+_LONGEST_TRANSFORM = 4096
+
+
+def _length(size: Size) -> int:
+    if not isinstance(size, int) or not 0 < size <= _LONGEST_TRANSFORM:
+        raise UnsupportedError(f"a length that is not fixed, or is outside 1 to {_LONGEST_TRANSFORM}")
+    return size
+
+
+def _transform(g: Builder, x: Tensor, length: int, *, inverse: bool, onesided: bool) -> Tensor:
+    """Along the last axis but one, which is cut or padded with zeros to `length`."""
+    count, parts = _length(g.dim(x, -2)), g.dim(x, -1)
+    if parts not in (1, 2):
+        raise ShapeError(f"the last axis of {x.type} must have size 1 or 2")
+    impulses = np.eye(count)[:, None] * np.array([1, 1j][: 1 if parts == 1 else 2])[:, None]
+    matrix: Array
+    if inverse and onesided:
+        matrix = np.fft.irfft(impulses, length)[..., None]
+    else:
+        spectra = (np.fft.ifft if inverse else np.fft.fft)(impulses, length)[
+            ..., : length // 2 + 1 if onesided else None
+        ]
+        matrix = np.stack([spectra.real, spectra.imag], axis=-1)
+    y = import_matmul(g, g.flatten(x, -2), g.constant(matrix.reshape(-1, matrix[0, 0].size), x.dtype))
+    return g.reshape(y, [*g.dims(x)[:-2], *matrix.shape[2:]])
+
+
+def _register_dft(since: int, default_axis: int) -> None:
+    @onnx_op("DFT", since=since)
+    def import_dft(
+        g: Builder,
+        x: Tensor,
+        dft_length: Tensor | None = None,
+        axis: Tensor | None = None,
+        *,
+        inverse: bool = False,
+        onesided: bool = False,
+    ) -> Tensor:
+        along = normalize_axis(constant_int(axis, "axis") if axis else default_axis, x.rank)
+        count = _length(g.dim(x, along))
+        natural = 2 * (count - 1) if inverse and onesided else count
+        length = _length(constant_int(dft_length, "dft_length") if dft_length else natural)
+        y = _transform(g, g.move_axis(x, along, -2), length, inverse=inverse, onesided=onesided)
+        return g.move_axis(y, -2, along)
+
+
+_register_dft(17, default_axis=1)
+_register_dft(20, default_axis=-2)
+
+
+@onnx_op("STFT")
+def import_stft(
+    g: Builder,
+    signal: Tensor,
+    frame_step: Tensor,
+    window: Tensor | None = None,
+    frame_length: Tensor | None = None,
+    *,
+    onesided: bool = True,
+) -> Tensor:
+    signal = g.unsqueeze(signal, [2]) if signal.rank == 2 else signal  # PyTorch leaves out the axis of parts.
+    require_rank(signal, 3, "the signal")
+    step, samples = constant_int(frame_step, "frame_step"), g.dim(signal, 1)
+    length = _length(
+        constant_int(frame_length, "frame_length") if frame_length else g.dim(window, 0) if window else samples
+    )
+    if step < 1:
+        raise ShapeError(f"frame_step must be positive, not {step}")
+    frames = g.size_op("add", g.size_op("floor_div", g.size_op("sub", samples, length), step), 1)
+    starts = g.unsqueeze(g.binary("mul", arange(g, frames), step), [1])
+    x = g.gather(signal, g.binary("add", starts, np.arange(length)), 1)
+    x = g.binary("mul", x, g.unsqueeze(window, [1])) if window else x
+    return _transform(g, x, length, inverse=False, onesided=onesided)
+
+
+@onnx_op("MelWeightMatrix")
+def import_mel_weight_matrix(
+    g: Builder, bands: Tensor, dft_length: Tensor, rate: Tensor, low: Tensor, high: Tensor, *, output_datatype: int = 1
+) -> Tensor:
+    count, length = _length(constant_int(bands, "num_mel_bins")), _length(constant_int(dft_length, "dft_length"))
+    hertz = np.array([constant_of(g.reshape(edge, []), "a frequency") for edge in (low, high)], float)
+    mels = np.linspace(*2595 * np.log10(1 + hertz / 700), count + 2, endpoint=False)
+    edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // constant_int(rate, "sample_rate")
+    left, peak, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
+    rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)
+    triangles = np.where(bins == peak, 1, np.where(bins < peak, rising, falling).clip(0))
+    return g.constant(triangles, element_type(output_datatype))
