@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from armconv.errors import located
-from armconv.graph import UNKNOWN, Graph, Layer, Node, Tensor, TensorType, verify
+from armconv.graph import UNKNOWN, Graph, Layer, Node, Tensor, TensorType, UnknownRankError, verify
 from armconv.graph.verify import InvalidGraphError
-from armconv.layers import Binary, Builder, MatMul, Pool, QuantizedWeighted, ShapeOf, Weighted
+from armconv.layers import Binary, Builder, MatMul, Pool, QuantizedWeighted, ShapeOf, Transpose, Weighted
 from armconv.passes.matching import is_private, shape_source
 from armconv.passes.rules import Pass, Rule, Skip
 
 # These bounds keep the cost of a rewrite constant, however long a chain collapses.
 MOST_SOURCES = 128
 MOST_ORIGINS = 16
+_FEW_USES = 4
 
 _MAIN_LAYERS = (Weighted, QuantizedWeighted, MatMul, Pool)
 
@@ -93,7 +94,10 @@ class _Worklist:
             self._replace(node, self.g.add_many(node.layer, *node.inputs))
             return
         for rule, producers in self._matches(node):
-            outcome = rule.apply(self.g, node, *producers)
+            try:
+                outcome = rule.apply(self.g, node, *producers)
+            except UnknownRankError:
+                outcome = Skip("a rank is unknown")
             if not isinstance(outcome, Skip):
                 results = [outcome] if isinstance(outcome, Tensor) else outcome
                 if self._commit(node, producers, results):
@@ -117,8 +121,6 @@ class _Worklist:
     def _commit(self, node: Node, producers: Sequence[Node], results: Sequence[Tensor]) -> bool:
         if any(knows_more(old.type, new.type) for old, new in zip(node.outputs, results, strict=True)):
             return False
-        if sum(len(part.sources) for part in (node, *producers)) > MOST_SOURCES:
-            return False
         # A fused node has the shape of the tensor that it hides, and can answer for it.
         if producers and (hidden := shape_source(node)) and is_private(hidden) and results[0].producer in self.g.nodes:
             for reader, position in list(hidden.uses):
@@ -137,12 +139,11 @@ class _Worklist:
             self.pending.update(dict.fromkeys(readers))
             substitute(self.graph, old, new)
         for x in inputs:
-            if x.producer and len(x.uses) <= 2:  # Losing a reader may have made it private.
+            if x.producer and len(x.uses) <= _FEW_USES:  # Losing a reader may have made it private.
                 self.pending.update((reader, None) for reader, _ in x.uses)
-        absorbed.sort(key=lambda part: not isinstance(part.layer, _MAIN_LAYERS))
-        sources = tuple(dict.fromkeys(name for part in absorbed for name in part.sources))
+        sources = _sources(absorbed)
         for added in reversed(self.g.nodes):
-            if added.sources is node.sources:  # Others came from an inlined branch, or their rule named them.
+            if added.sources is node.sources:  # Others came from an inlined branch.
                 added.sources = sources
             self.pending.pop(added, None)
             self.pending[added] = None
@@ -158,3 +159,11 @@ def _absorbed(node: Node, results: Sequence[Tensor]) -> list[Node]:
             if not any(y.output_names or y in results or lost[y] < len(y.uses) for y in producer.outputs):
                 absorbed.append(producer)
     return absorbed
+
+
+def _sources(absorbed: Sequence[Node]) -> tuple[str, ...]:
+    """The main layer first. A transpose that was passed or cancelled only wrapped some other layer."""
+    root, *others = absorbed
+    parts = [root, *(part for part in others if not isinstance(part.layer, Transpose))]
+    parts.sort(key=lambda part: not isinstance(part.layer, _MAIN_LAYERS))
+    return tuple(dict.fromkeys(name for part in parts for name in part.sources))[:MOST_SOURCES]

@@ -1,9 +1,10 @@
 """Questions that rules ask about nodes and tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from armconv.graph import Array, Node, Tensor
 from armconv.layers import (
+    BatchNorm,
     Binary,
     Cast,
     Dequantize,
@@ -35,7 +36,8 @@ def elementwise_operands(node: Node) -> Sequence[Tensor]:
 
 def shape_source(node: Node) -> Tensor | None:
     """The operand of an element-wise node that is sure to have the shape of the result."""
-    variables = {x for x in elementwise_operands(node) if x.data is None}
+    operands = node.inputs if isinstance(node.layer, BatchNorm) else elementwise_operands(node)
+    variables = {x for x in operands if x.data is None}
     if len(variables) != 1:
         return None
     (x,) = variables
@@ -47,8 +49,13 @@ def is_private(tensor: Tensor) -> bool:
     """Whether the tensor may be fused away: it is no output, and its values have one use."""
     if tensor.output_names:
         return False
-    readers = (node for node, _ in tensor.uses if not isinstance(node.layer, ShapeOf))
+    readers = value_readers(tensor)
     return next(readers, None) is not None and next(readers, None) is None
+
+
+def value_readers(tensor: Tensor) -> Iterator[Node]:
+    """The reader of each use that needs more than the tensor's shape."""
+    return (node for node, _ in tensor.uses if not isinstance(node.layer, ShapeOf))
 
 
 def is_fixed(tensor: Tensor) -> bool:
@@ -66,3 +73,17 @@ def constant_operand(node: Node) -> tuple[Tensor, Array] | None:
     if constant.data is None or x.type.dims != node.output.type.dims or (x.type.dims is None and constant.rank):
         return None
     return x, constant.data
+
+
+def scalar_operand(node: Node) -> tuple[Tensor, float] | None:
+    """As `constant_operand`, for a float constant whose elements are all the same."""
+    if not (match := constant_operand(node)) or node.output.dtype.kind != "f":
+        return None
+    x, values = match
+    return (x, float(values.flat[0])) if values.size and (values == values.flat[0]).all() else None
+
+
+def op_of(tensor: Tensor) -> str | None:
+    """The operation of the Unary or Binary that produces the tensor."""
+    node = tensor.producer
+    return node.layer.op if node and isinstance(node.layer, Unary | Binary) else None
