@@ -80,6 +80,8 @@ class QuantizedWeighted(Layer):
         sums = self.layer.products(*operands).astype(np.int64)
         if bias.dtype.kind == "i":
             sums += bias
+        if x.itemsize == 1 and bias.itemsize < 8:
+            sums = sums.astype(np.int32)  # They wrap, as in every kernel.
         if isinstance(self.output, Requantization):
             return self.output.apply(sums, self.factors(x_quant, weight_quant))
         if self.output == "sums":

@@ -27,6 +27,8 @@ from armconv.layers import (
     Weighted,
 )
 from armconv.layers.movement import Movement
+from armconv.layers.quant_conversion import centered, quantization_of
+from armconv.passes.fusion import fold_pad_into_conv, fuse_activation
 from armconv.passes.matching import is_fixed, is_private
 from armconv.passes.rules import Outcome, Skip, rewrite
 
@@ -158,14 +160,19 @@ def _integer_layer(g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias
         return Skip("the weights are not 8-bit, with at most a scale per output channel")
     if not (source := _integer_input(g, x)) or not source.quant:
         return Skip("the input is not dequantised from 8 bits")
-    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source.quant, weights.quant))
+    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source.quant, weights))
 
 
-def _bias(g: Builder, bias: Array, x: Quantization, weights: Quantization) -> Tensor:
-    """As int32 if it is a whole number of steps of the sums, but for float32 rounding."""
+def _bias(g: Builder, bias: Array, x: Quantization, weights: Tensor) -> Tensor:
+    """As int32 if it is a whole number of steps of the sums, but for float32 rounding, and no sum can overflow."""
+    if weights.data is None:
+        return g.constant(bias)
+    quant = quantization_of(weights)
+    largest_sums = 255 * np.abs(centered(weights.data, quant)).sum(axis=tuple(range(1, weights.rank)))
     with np.errstate(all="ignore"):
-        steps = bias / QuantizedWeighted.scales(x, weights).astype(np.float64)
-        whole = np.abs(steps).max(initial=0) < 2**30 and np.allclose(steps, np.rint(steps), rtol=2**-21, atol=0)
+        steps = bias / QuantizedWeighted.scales(x, quant).astype(np.float64)
+        fits = np.all(np.abs(steps) + largest_sums < 2**31 - 1)
+    whole = fits and np.allclose(steps, np.rint(steps), rtol=2**-21, atol=0)
     return g.constant(np.rint(steps), INT32) if whole else g.constant(bias)
 
 
@@ -182,30 +189,18 @@ def compute_products_on_integers(g: Builder, node: Node) -> Outcome:
     return _integer_layer(g, Dense(), x, g.transpose(packed, (1, 0)), np.zeros(packed.type.static_shape[1], FLOAT32))
 
 
-@rewrite(Unary, producer=QuantizedWeighted)
-def fuse_activation_into_integer_layer(g: Builder, node: Node, product: Node) -> Outcome:
-    layer = product.layer
-    assert isinstance(layer, QuantizedWeighted) and isinstance(node.layer, Unary)
-    if layer.output != "float" or node.output.dtype != FLOAT32:
-        return Skip("the activation is not on floats")
-    activated = replace(layer.layer, activations=(*layer.layer.activations, node.layer))
-    return g.add(replace(layer, layer=activated), *product.inputs)
-
-
 @rewrite(Quantize, producer=QuantizedWeighted)
 def requantise_in_integer_layer(g: Builder, node: Node, product: Node) -> Outcome:
-    layer, (_, _, bias, *live) = product.layer, product.inputs
-    assert isinstance(layer, QuantizedWeighted) and isinstance(node.layer, Quantize)
+    layer, (_, _, bias, *live) = product.layer_as(QuantizedWeighted), product.inputs
     if live or bias.dtype.kind != "i":
         return Skip("the scale or the bias needs floats")
-    if not (output := _requantization(node.layer, layer.layer.activations)):
+    if not (output := _requantization(node.layer_as(Quantize), layer.layer.activations)):
         return Skip("the activations or the quantisation need floats")
     return g.add(QuantizedWeighted(replace(layer.layer, activations=()), output), *product.inputs)
 
 
 @rewrite(Quantize, producer=(Binary, Unary))
 def compute_arithmetic_on_integers(g: Builder, node: Node, producer: Node) -> Outcome:
-    assert isinstance(node.layer, Quantize)
     activations: tuple[Unary, ...] = ()
     if isinstance(producer.layer, Unary) and is_private(x := producer.inputs[0]) and x.producer:
         activations, producer = (producer.layer,), x.producer
@@ -214,7 +209,7 @@ def compute_arithmetic_on_integers(g: Builder, node: Node, producer: Node) -> Ou
     ):
         return Skip("there is no such integer layer")
     a, b = map(_integers, producer.inputs)
-    if not (a and b and a.dtype == b.dtype and (output := _requantization(node.layer, activations))):
+    if not (a and b and a.dtype == b.dtype and (output := _requantization(node.layer_as(Quantize), activations))):
         return Skip("the operands or the result need floats")
     return g.add(QuantizedBinary(layer.op, output), a, b)
 
@@ -225,8 +220,7 @@ def _is_unit(quant: Quantization | None) -> bool:
 
 @rewrite(Cast, producer=QuantizedWeighted)
 def give_sums_as_floats(g: Builder, node: Node, product: Node) -> Outcome:
-    layer, (x, weights, _, *live) = product.layer, product.inputs
-    assert isinstance(layer, QuantizedWeighted)
+    layer, (x, weights, _, *live) = product.layer_as(QuantizedWeighted), product.inputs
     if layer.output != "sums" or node.output.dtype != FLOAT32:
         return Skip("it is not a cast of the sums to float32")
     if not (_is_unit(x.quant) and _is_unit(weights.quant)) or (live and live[0].data != 1):
@@ -245,20 +239,18 @@ def _per_channel(values: Array, result: Tensor) -> Array | None:
 @rewrite(Binary, producer=QuantizedWeighted)
 def fold_scale_or_bias_into_integer_layer(g: Builder, node: Node, product: Node) -> Outcome:
     """Dynamic quantisation multiplies the sums by (run-time scale * scales of the weights), then adds a bias."""
-    layer, (x, weights, bias, *live) = product.layer, product.inputs
-    assert isinstance(layer, QuantizedWeighted) and isinstance(node.layer, Binary) and weights.quant
+    layer, (x, weights, bias, *live) = product.layer_as(QuantizedWeighted), product.inputs
     if layer.output != "float" or layer.layer.activations or bias.data is None or bias.data.any():
         return Skip("the output is not a bare product")
     if product.output.type.dims is None:
         return Skip("the channel axis is unknown")
-    other = node.inputs[node.inputs[0] is product.output]
-    if node.layer.op == "add" and is_fixed(other):
+    op, other = node.layer_as(Binary).op, node.inputs[node.inputs[0] is product.output]
+    quant = quantization_of(weights)
+    if op == "add" and is_fixed(other):
         if (values := _per_channel(_fixed_values(other), product.output)) is None:
             return Skip("the constant is not one per channel")
-        return g.add(
-            layer, x, weights, _bias(g, values, x.quant, weights.quant) if x.quant else g.constant(values), *live
-        )
-    if node.layer.op != "mul" or not live or live[0].data != 1 or not _is_unit(weights.quant):
+        return g.add(layer, x, weights, _bias(g, values, x.quant, weights) if x.quant else g.constant(values), *live)
+    if op != "mul" or not live or live[0].data != 1 or not _is_unit(weights.quant):
         return Skip("it is not the first scaling of the sums")
     scale, factors = _split_scale(other)
     if (
@@ -267,7 +259,7 @@ def fold_scale_or_bias_into_integer_layer(g: Builder, node: Node, product: Node)
         or scale.rank > product.output.rank
     ):
         return Skip("the factor is not a scalar times a constant per channel")
-    weights = g.add(Reinterpret(Quantization.of(values, weights.quant.zero_points, 0)), weights)
+    weights = g.add(Reinterpret(Quantization.of(values, quant.zero_points, 0)), weights)
     return g.add(layer, x, weights, bias, g.reshape(scale, []) if scale.rank else scale, live[1])
 
 
@@ -285,8 +277,9 @@ QDQ_RULES = (
     rearrange_packed_constant,
     tabulate_function_of_integers,
     move_integers,
+    fold_pad_into_conv,
     compute_products_on_integers,
-    fuse_activation_into_integer_layer,
+    fuse_activation,
     requantise_in_integer_layer,
     compute_arithmetic_on_integers,
     give_sums_as_floats,

@@ -21,18 +21,21 @@ from armconv.parsers.tflite.quantized import requantization, scale_of
 from armconv.parsers.tflite.registry import tflite_op
 
 
+def _not_zero(g: Builder, span: Tensor) -> Tensor:
+    return g.select(g.binary("equal", span, 0), 1, span)
+
+
 def on_8_bit_grid(g: Builder, x: Tensor, axes: Sequence[int], *, asymmetric: bool) -> Tensor:
     """Floats rounded as a dynamic-range kernel rounds its input: to 8 bits over their range along `axes`."""
-    if asymmetric:
-        low = g.binary("min", g.reduce("min", x, axes), 0)
-        span, steps = g.binary("sub", g.binary("max", g.reduce("max", x, axes), 0), low), 255
-    else:
-        span, steps = g.reduce("max", g.unary("abs", x), axes), 127
-    span = g.select(g.binary("equal", span, 0), 1, span)
-    scale = g.binary("div", span, steps)
     if not asymmetric:
-        return g.binary("mul", round_half_away(g, g.binary("mul", x, g.binary("div", steps, span))), scale)
-    zero = round_half_away(g, g.binary("sub", -128, g.binary("div", low, scale)))
+        span = _not_zero(g, g.reduce("max", g.unary("abs", x), axes))
+        steps = round_half_away(g, g.binary("mul", x, g.binary("div", 127, span)))
+        return g.binary("mul", steps, g.binary("div", span, 127))
+    # float64 decides the tie that the zero point meets when the range is symmetric.
+    low, high = (g.cast(g.binary(op, g.reduce(op, x, axes), 0), np.float64) for op in ("min", "max"))
+    scale = g.binary("div", _not_zero(g, g.binary("sub", high, low)), 255)
+    zero = g.cast(round_half_away(g, g.binary("sub", 127, g.binary("div", high, scale))), FLOAT32)
+    scale = g.cast(scale, FLOAT32)
     integers = round_half_away(g, g.binary("add", g.binary("mul", x, g.binary("div", 1, scale)), zero))
     return g.binary("mul", g.binary("sub", g.unary("clip", integers, -128, 127), zero), scale)
 

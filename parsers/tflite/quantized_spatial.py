@@ -115,7 +115,7 @@ def _softmax_int16(g: Builder, x: Tensor, beta: float) -> Tensor:
     wide, precision = g.cast(x, INT32), np.dtype(np.float64)
     distances = g.binary("sub", wide, g.reduce("max", wide, [-1]))
     factor = float(scale_of(x)) * beta / exponents.scale
-    keys = rescale(g, distances, factor, Requantization(INT16, exponents, "double"))
+    keys = rescale(g, distances, factor, Requantization(INT16, Quantization.of(1, 32767), "double"))
     powers = g.cast(g.add(Lookup(), keys, g.constant(interpolated(np.exp, exponents, unit, precision))), INT64)
     total = g.reduce("sum", powers, [-1])
     passed = g.binary("less_equal", 2 ** np.arange(1, 32), total)

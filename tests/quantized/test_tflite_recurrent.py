@@ -16,7 +16,8 @@ codes = pytest.mark.parametrize("code", ["LSTM", SEQUENCE])
 
 def lstm_weights(t, features, peephole, bias):
     """The 17 weight tensors, and the size of the output."""
-    outputs = 5 if "projection" in features else CELLS
+    # LiteRT's integer peepholes run over as many cells as there are outputs.
+    outputs = 5 if features == "projection" else CELLS
 
     def per_gate(make, count=4):
         return [None if gate == 0 and "coupled" in features else make() for gate in range(count)]

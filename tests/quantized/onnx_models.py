@@ -1,0 +1,85 @@
+"""Generates quantised ONNX models, and runs them in armconv and in ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+from armconv.layers import bind
+from armconv.parsers.onnx import parse
+from armconv.parsers.request import Request
+from armconv.passes import optimize
+from tests.support import evaluate
+
+
+class Network:
+    """`net.Relu(x)` adds a node and gives its output's name. Arrays become initializers."""
+
+    def __init__(self, seed=0):
+        self.rng, self.nodes, self.constants, self.feeds = np.random.default_rng(seed), [], [], {}
+
+    def __getattr__(self, kind):
+        def add(*inputs, results=1, **attributes):
+            names = [f"t{len(self.nodes)}_{i}" for i in range(results)]
+            self.nodes.append(helper.make_node(kind, list(map(self._name, inputs)), names, **attributes))
+            return names[0] if results == 1 else names
+
+        return add
+
+    def _name(self, value):
+        if isinstance(value, str):
+            return value
+        self.constants.append(numpy_helper.from_array(np.asarray(value), f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def feed(self, value):
+        self.feeds[name := f"x{len(self.feeds)}"] = np.asarray(value)
+        return name
+
+    def floats(self, *shape):
+        return self.rng.standard_normal(shape, np.float32)
+
+    def integers(self, dtype, *shape):
+        """int8 has 7 bits, so that ONNX Runtime's AVX2 kernels cannot saturate."""
+        return self.rng.integers(*((-64, 64) if dtype == np.int8 else (0, 256)), shape, dtype)
+
+    def grid(self, dtype, scale, *shape):
+        scales = (scale * self.rng.uniform(0.7, 1.4, shape)).astype(np.float32)
+        return scales, self.rng.integers(*((-20, 20) if dtype == np.int8 else (100, 150)), shape, dtype)
+
+    def rounded(self, x, grid):
+        return self.DequantizeLinear(self.QuantizeLinear(x, *grid), *grid)
+
+    def weights(self, *shape, axis=0):
+        """The dequantised weights, and their scales."""
+        scales, _ = self.grid(np.int8, 0.004, shape[axis])
+        zero_points = np.zeros(shape[axis], np.int8)
+        return self.DequantizeLinear(self.integers(np.int8, *shape), scales, zero_points, axis=axis), scales
+
+    def _save(self, folder, outputs):
+        inputs = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in self.feeds.items()
+        ]
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        opsets = [helper.make_opsetid("", 21), helper.make_opsetid("com.microsoft", 1)]
+        graph = helper.make_graph(self.nodes, "test", inputs, results, self.constants)
+        path = folder / "model.onnx"
+        path.write_bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
+        return path
+
+    def check(self, folder, *outputs, step=0.0):
+        """Compare, and return the kinds of the optimised layers. One value in 100 may be off by `step`."""
+        path, settings = self._save(folder, outputs), onnxruntime.SessionOptions()
+        settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        settings.intra_op_num_threads = 1
+        expected = onnxruntime.InferenceSession(path, settings).run(None, self.feeds)
+        plain, optimised = parse(Request(path)), parse(Request(path))
+        optimize(optimised)
+        for graph in (plain, optimised):
+            for got, wanted in zip(evaluate(bind(graph, {}), self.feeds).values(), expected, strict=True):
+                assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+                errors = np.abs(got.astype(np.float64) - wanted)
+                noise = 1e-5 * np.abs(wanted).max() if wanted.dtype.kind == "f" else 0
+                assert errors.max() <= step + noise
+                assert (errors > noise).mean() <= 0.01
+        return [node.layer.kind for node in optimised.nodes() if node.layer.kind not in ("Reinterpret", "Transpose")]
