@@ -75,7 +75,7 @@ class Resize(Layer):
             case "asymmetric":
                 return index * inputs / outputs
             case "align_corners":
-                return index * (size - 1) / (exact_count - 1) if count > 1 else index
+                return index * (size - 1) / (count - 1) if count > 1 else index
             case "tf_half_pixel_for_nn":
                 return centres
             case "half_pixel_symmetric":
