@@ -1,0 +1,53 @@
+cmake_minimum_required(VERSION 3.18)
+project(armconv VERSION 0.1.0 LANGUAGES CXX)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+option(ARMCONV_WERROR "Treat warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+add_compile_options(-Wall -Wextra -fno-math-errno $<$<BOOL:${ARMCONV_WERROR}>:-Werror>
+                    $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
+include_directories(include src kernels)
+find_package(Threads REQUIRED)
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(armconv_core OBJECT ${sources})
+# Only the kernels are hot. Everything else rounds after every operation, so that all CPUs agree on it.
+target_compile_options(armconv_core PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
+set(objects $<TARGET_OBJECTS:armconv_core>)
+
+# Compile the one source of the float kernels for an instruction set.
+macro(add_float_kernels isa lanes registers)
+  add_library(armconv_${isa} OBJECT kernels/float_kernels.cpp)
+  target_compile_definitions(armconv_${isa} PRIVATE ARMCONV_ISA=${isa} ARMCONV_LANES=${lanes}
+                                                    ARMCONV_REGISTERS=${registers})
+  # GCC's first scheduling pass hoists loads until the accumulators spill.
+  target_compile_options(armconv_${isa} PRIVATE -ffp-contract=fast $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> ${ARGN})
+  list(APPEND objects $<TARGET_OBJECTS:armconv_${isa}>)
+endmacro()
+
+add_float_kernels(generic 4 16 -DARMCONV_PORTABLE)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
+  add_float_kernels(avx2 8 16 -mavx2 -mfma)
+  add_float_kernels(avx512 16 32 -mavx512f -mfma)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
+  add_float_kernels(neon 4 32)
+endif()
+
+add_library(armconv SHARED ${objects})
+target_link_libraries(armconv PRIVATE Threads::Threads)
+
+file(GLOB runner_sources CONFIGURE_DEPENDS runner/*.cpp)
+add_executable(armconv-run ${runner_sources} ${objects})
+target_link_libraries(armconv-run PRIVATE Threads::Threads)
+
+if(SKBUILD)
+  install(TARGETS armconv LIBRARY DESTINATION armconv/lib)
+  install(TARGETS armconv-run RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+endif()

@@ -1,0 +1,34 @@
+// Compiled once for each instruction set.
+#include "gemm.h"
+#include "pointwise.h"
+#include "reductions.h"
+#include "windows.h"
+#include "winograd.h"
+
+#define ARMCONV_QUOTED(name) #name
+#define ARMCONV_TEXT(name) ARMCONV_QUOTED(name)
+
+namespace armconv::ARMCONV_ISA {
+
+extern const Kernels kKernels{
+    ARMCONV_TEXT(ARMCONV_ISA),
+    kLanes,
+    kPanelVectors * kLanes,
+    kWidestPanel * kLanes,
+    tile_rows(kPanelVectors),
+    gemm,
+    depthwise,
+    pool<true>,
+    pool<false>,
+    {winograd_input<2>, winograd_input<4>},
+    {winograd_output<2>, winograd_output<4>},
+    pointwise,
+    fold_rows,
+    fold_columns,
+    softmax_rows,
+    softmax_columns,
+    normalize_rows,
+    weighted_sum,
+};
+
+}  // namespace armconv::ARMCONV_ISA

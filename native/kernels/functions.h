@@ -1,0 +1,74 @@
+// Transcendental functions on vectors, within a few units in the last place. The polynomials are minimax fits.
+#pragma once
+
+#include "vector.h"
+
+namespace armconv {
+namespace {
+
+template <class... Rest>
+ALWAYS_INLINE Vector polynomial(Vector x, float highest, Rest... rest) {
+  Vector total = splat(highest);
+  ((total = total * x + rest), ...);
+  return total;
+}
+
+ALWAYS_INLINE Vector power_of_two(Bits exponent) { return Vector(UnsignedBits(exponent + 127) << 23); }
+
+// exp(x) = 2^exponent * (1 + excess), with |excess| < 0.42.
+struct SplitExp {
+  Bits exponent;
+  Vector excess;
+
+  ALWAYS_INLINE explicit SplitExp(Vector x) {
+    constexpr float kRounder = 0x1.8p23f;  // Adding it leaves the nearest integer in the low bits.
+    Vector shifted = x * 1.44269504f + kRounder, n = shifted - kRounder;
+    Vector r = x - n * 0.693359375f + n * 2.12194440e-4f;  // ln 2 in two parts, the first exact in products.
+    exponent = Bits(UnsignedBits(shifted) - UnsignedBits(splat(kRounder)));
+    excess = r + r * r * polynomial(r, 0.00139464485f, 0.00836658292f, 0.0416662805f, 0.166665435f, 0.5f);
+  }
+};
+
+ALWAYS_INLINE Vector exponential(Vector x) {
+  SplitExp e(clamp(x, -104.f, 89.f));
+  Bits half = e.exponent >> 1;  // Two factors reach both overflow and underflow.
+  return (1.f + e.excess) * power_of_two(half) * power_of_two(e.exponent - half);
+}
+
+// For x up to 88. It is 0 below -87.7.
+ALWAYS_INLINE Vector bounded_exponential(Vector x) {
+  SplitExp e(at_least(x, splat(-88.f)));
+  Vector scale = power_of_two(e.exponent);
+  return scale * e.excess + scale;
+}
+
+// exp(x) - 1, for x in [-88, 88].
+ALWAYS_INLINE Vector exponential_minus_one(Vector x) {
+  SplitExp e(x);
+  Vector scale = power_of_two(e.exponent);
+  return scale * e.excess + (scale - 1.f);
+}
+
+// x * sigmoid(gate).
+ALWAYS_INLINE Vector gated(Vector x, Vector gate) {
+  SplitExp e(clamp(-gate, -88.f, 88.9f));  // At the upper bound the scale is infinite and the excess positive.
+  return x / (power_of_two(e.exponent) * (1.f + e.excess) + 1.f);
+}
+
+ALWAYS_INLINE Vector hyperbolic_tangent(Vector x) {
+  Vector e = exponential_minus_one(clamp(x + x, -20.f, 20.f));
+  return e / (e + 2.f);
+}
+
+// log(erfc(a)) for a in [0, 4], past which erf rounds to 1.
+ALWAYS_INLINE Vector log_erfc(Vector a) {
+  return a * polynomial(a, -2.53485705e-05f, 0.000276849692f, -0.000986183062f, -0.000526335381f, 0.0195108224f,
+                        -0.102864727f, -0.63661176f, -1.12837923f);
+}
+
+ALWAYS_INLINE Vector error_function(Vector x) {
+  return with_sign_of(exponential_minus_one(log_erfc(at_most(magnitude(x), splat(4.f)))), x);
+}
+
+}  // namespace
+}  // namespace armconv

@@ -1,0 +1,136 @@
+// The matrix product behind convolutions, dense layers and matmuls.
+#pragma once
+
+#include "vector.h"
+
+namespace armconv {
+namespace {
+
+#if defined(ARMCONV_NEON)
+constexpr bool kMultipliesByLane = true;  // One load of a row serves four multiplications.
+#else
+constexpr bool kMultipliesByLane = false;
+#endif
+
+// A panel is this many vectors wide. The last one takes what is left, up to kWidestPanel.
+constexpr int kPanelVectors = kRegisters == 32 ? 4 : 2;
+constexpr int kWidestPanel = kRegisters == 32 ? 4 : 3;
+
+// The most rows whose accumulators fit in registers beside the operands.
+constexpr int tile_rows(int vectors) {
+  return int(
+      smaller(8, kMultipliesByLane ? (kRegisters - vectors) / (vectors + 1) : (kRegisters - vectors - 1) / vectors));
+}
+
+// A position in the panels, and the weights to fetch meanwhile: inside a network they are never in the cache.
+struct Panel {
+  const float* weights;
+  Index column, width;
+  uintptr_t ahead, ahead_step;
+};
+
+// The end of a tile whose last vector is incomplete.
+__attribute__((noinline)) void finish_ragged(const Gemm& g, const Panel& panel, Index row, Index rows,
+                                             const float* sums, Index stride) {
+  const Clamp range = g.clamp;
+  for (Index m = 0; m < rows; ++m, sums += stride) {
+    float* c = g.c[row + m] + panel.column;
+    const float* residual = g.residual ? g.residual[row + m] + panel.column : nullptr;
+    for_vectors(panel.width, [&](Index i, auto lanes) INLINED {
+      lanes.write(c + i, clamp(residual ? load(sums + i) + lanes.read(residual + i) : load(sums + i), range));
+    });
+  }
+}
+
+template <int MR, int NV>
+ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vector (&sums)[MR][NV]) {
+  if (panel.width != NV * kLanes) {
+    float spilled[MR][NV * kLanes];
+    UNROLL for (int m = 0; m < MR; ++m) {
+      UNROLL for (int v = 0; v < NV; ++v) store(spilled[m] + v * kLanes, sums[m][v]);
+    }
+    return finish_ragged(g, panel, row, MR, spilled[0], NV * kLanes);
+  }
+  if (g.residual) {
+    UNROLL for (int m = 0; m < MR; ++m) {
+      const float* residual = g.residual[row + m] + panel.column;
+      UNROLL for (int v = 0; v < NV; ++v) sums[m][v] += load(residual + v * kLanes);
+    }
+  }
+  const Clamp range = g.clamp;
+  UNROLL for (int m = 0; m < MR; ++m) {
+    float* c = g.c[row + m] + panel.column;
+    UNROLL for (int v = 0; v < NV; ++v) store(c + v * kLanes, clamp(sums[m][v], range));
+  }
+}
+
+// Add one depth index to a tile. `a(m)` gives the factor of row m.
+template <int MR, int NV, class Factor>
+ALWAYS_INLINE void accumulate(Vector (&sums)[MR][NV], const float*& weights, Factor a) {
+  Vector w[NV];
+  UNROLL for (int v = 0; v < NV; ++v) w[v] = load(weights + v * kLanes);
+  weights += NV * kLanes;
+  UNROLL for (int m = 0; m < MR; ++m) { UNROLL for (int v = 0; v < NV; ++v) sums[m][v] += w[v] * a(m); }
+}
+
+// `tiles` tiles of MR rows, one below the other, against one panel.
+template <int MR, int NV>
+__attribute__((noinline)) void gemm_tiles(const Gemm& g, Panel& panel, Index row, Index tiles) {
+  uintptr_t ahead = panel.ahead;
+  const uintptr_t ahead_step = panel.ahead_step;
+  for (; tiles; --tiles, row += MR) {
+    const float* weights = panel.weights + NV * kLanes;
+    Vector sums[MR][NV];
+    const float* a[MR];
+    UNROLL for (int m = 0; m < MR; ++m) {
+      a[m] = g.a[row + m];
+      UNROLL for (int v = 0; v < NV; ++v) sums[m][v] = load(panel.weights + v * kLanes);
+    }
+    for (const Index *tap = g.taps, *last = tap + g.tap_count; tap != last; ++tap) {
+      Index k = *tap;
+      const Index end = k + g.depth;
+      for (const Index fours = end - 3; k < fours; k += 4, ahead += ahead_step) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+        if constexpr (kMultipliesByLane) {
+          Vector four[MR];
+          UNROLL for (int m = 0; m < MR; ++m) four[m] = load(a[m] + k);
+          UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return four[m][i]; });
+        } else {
+          UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return a[m][k + i]; });
+        }
+      }
+      _Pragma("GCC unroll 1") for (; k < end; ++k) accumulate(sums, weights, [&](int m) INLINED { return a[m][k]; });
+    }
+    finish_tile(g, panel, row, sums);
+  }
+  panel.ahead = ahead;
+}
+
+// Tiles differ by at most one row, since a short last tile would have too few accumulators to hide the latency.
+template <int NV>
+void gemm_panel(const Gemm& g, Panel panel) {
+  constexpr int kMost = tile_rows(NV);
+  const unsigned rows = g.rows, tiles = (rows + kMost - 1) / kMost, height = rows / tiles, taller = rows % tiles;
+  if (panel.ahead_step) panel.ahead_step = smaller((4 * 4 * kPanelVectors * kLanes + tiles - 1) / tiles, 128);
+  auto run = [&](Index tile_height, Index row, Index count) {
+    with_constant<1, kMost>(tile_height, [&](auto mr) { gemm_tiles<decltype(mr)::value, NV>(g, panel, row, count); });
+  };
+  if (taller) run(height + 1, 0, taller);
+  run(height, taller * (height + 1), tiles - taller);
+}
+
+void gemm(const Gemm& g) {
+  const float* weights = g.panels;
+  for (Index column = 0; column < g.columns;) {
+    const Index left = g.columns - column, width = left <= kWidestPanel * kLanes ? left : kPanelVectors * kLanes;
+    const Index vectors = (width + kLanes - 1) / kLanes;
+    const float* following = weights + (1 + g.tap_count * g.depth) * vectors * kLanes;
+    const float* ahead = width < left ? following : g.next;
+    const Panel panel{weights, g.c_offset + column, width, uintptr_t(ahead ? ahead : weights), ahead != nullptr};
+    with_constant<1, kWidestPanel>(vectors, [&](auto nv) { gemm_panel<decltype(nv)::value>(g, panel); });
+    weights = following, column += width;
+  }
+}
+
+}  // namespace
+}  // namespace armconv

@@ -1,0 +1,112 @@
+// The float kernels of one instruction set. They neither allocate nor schedule, and touch no byte outside their rows.
+// Strides count floats.
+#pragma once
+
+#include <cstddef>
+
+namespace armconv {
+
+using Index = std::ptrdiff_t;
+
+struct Clamp {
+  float low, high;
+};
+
+// Rows of adjacent floats.
+template <class T>
+struct Rows {
+  T* data;
+  Index stride;
+};
+
+// c[row][column] = clamp(bias[column] + sum(a[row][taps[t] + k] * weights[t][k][column]) + residual[row][column]).
+struct Gemm {
+  const float* const* a;
+  float* const* c;
+  const float* const* residual;  // Or null.
+  Index rows;
+  const Index* taps;
+  Index tap_count, depth;
+  const float* panels;  // Those of these columns; see Panels.
+  Index columns;
+  Index c_offset;     // Added to every pointer of c and residual.
+  const float* next;  // The panels that the following call reads, or null.
+  Clamp clamp;
+};
+
+// One output row of a window over channels-last pixels.
+struct WindowRow {
+  const float* const* rows;  // The input rows that the window meets, each from its first pixel.
+  Index row_count;
+  Index width, pixel_stride;  // Of the input.
+  Index kernel, stride, dilation, pad;
+  Index begin, end, channels;  // The output pixels and channels to compute.
+  Rows<float> y;               // From pixel 0.
+};
+
+struct DepthwiseRow : WindowRow {
+  const float* weights;  // For each vector of channels: the bias, then the taps row by row.
+  Index taps, first_tap;
+  Rows<const float> residual;
+  Clamp clamp;
+};
+
+// One square tile of a Winograd convolution, between its pixels and its frequencies.
+struct WinogradInput {
+  const float* const* pixels;  // Row by row; those outside the image point at zeros.
+  Rows<float> frequencies;
+  Index channels;
+};
+
+struct WinogradOutput {
+  Rows<const float> frequencies;
+  float* const* pixels;          // Row by row; those outside the image point at spare memory.
+  const float* const* residual;  // Likewise, or null.
+  const float* bias;
+  Index channels;
+  Clamp clamp;
+};
+
+// An operand that may repeat one value along each row.
+struct Broadcast {
+  const float* data;
+  Index stride;
+  bool repeats;
+};
+
+// y = function(a) or function(a, b), where `function` is a schema::Function. y may be a or b.
+struct Pointwise {
+  int function;
+  float alpha, beta;
+  Broadcast a, b;
+  Rows<float> y;
+  Index rows, columns;
+};
+
+struct Matrix {
+  Rows<const float> x;
+  Rows<float> y;
+  Index rows, columns;
+};
+
+struct Kernels {
+  const char* name;
+  Index lanes;
+  Index panel_width, widest_panel, tile_rows;
+
+  void (*gemm)(const Gemm&);
+  void (*depthwise)(const DepthwiseRow&);
+  void (*max_pool)(const WindowRow&);
+  void (*sum_pool)(const WindowRow&);
+  void (*winograd_input[2])(const WinogradInput&);  // F(2, 3), then F(4, 3).
+  void (*winograd_output[2])(const WinogradOutput&);
+  bool (*pointwise)(const Pointwise&);                               // False if the function has no vector form.
+  void (*fold_rows)(const Matrix&, int function, float divisor);     // Each row into y[row][0].
+  void (*fold_columns)(const Matrix&, int function, float divisor);  // Each column into y[0][column].
+  void (*softmax_rows)(const Matrix&, bool log);
+  void (*softmax_columns)(const Matrix&, bool log);
+  void (*normalize_rows)(const Matrix&, const float* gamma, const float* beta, float epsilon, bool centered);
+  void (*weighted_sum)(const float* const* rows, const float* weights, Index count, float* y, Index columns);
+};
+
+}  // namespace armconv

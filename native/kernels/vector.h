@@ -1,0 +1,157 @@
+// The vector type that every kernel is written over. The build sets its width and the instruction set.
+//
+// Everything here and in the kernels has internal linkage, and they call no inline function of the standard library:
+// the linker could otherwise hand one instruction set's copy to another.
+#pragma once
+
+#include <cstdint>
+#include <type_traits>
+
+#include "kernels.h"
+
+#if defined(__AVX512F__) && ARMCONV_LANES == 16
+#define ARMCONV_AVX512
+#include <immintrin.h>
+#elif defined(__AVX2__) && ARMCONV_LANES == 8
+#define ARMCONV_AVX2
+#include <immintrin.h>
+#elif defined(__aarch64__) && !defined(ARMCONV_PORTABLE)
+#define ARMCONV_NEON
+#include <arm_neon.h>
+#endif
+
+#define ALWAYS_INLINE inline __attribute__((always_inline))
+#define INLINED __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 36")
+
+namespace armconv {
+namespace {
+
+constexpr int kLanes = ARMCONV_LANES;
+constexpr int kRegisters = ARMCONV_REGISTERS;
+constexpr float kInfinity = __builtin_inff();
+
+typedef float Vector __attribute__((vector_size(4 * kLanes)));
+typedef int32_t Bits __attribute__((vector_size(4 * kLanes)));
+typedef uint32_t UnsignedBits __attribute__((vector_size(4 * kLanes)));
+typedef float UnalignedVector __attribute__((vector_size(4 * kLanes), aligned(4)));
+
+constexpr Index smaller(Index a, Index b) { return a < b ? a : b; }
+constexpr Index larger(Index a, Index b) { return a < b ? b : a; }
+
+ALWAYS_INLINE Vector splat(float x) { return x - Vector{}; }
+ALWAYS_INLINE Vector load(const float* p) { return *reinterpret_cast<const UnalignedVector*>(p); }
+ALWAYS_INLINE void store(float* p, Vector v) { *reinterpret_cast<UnalignedVector*>(p) = v; }
+
+ALWAYS_INLINE Bits lane_numbers() {
+  Bits numbers{};
+  UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
+  return numbers;
+}
+
+// How much of a vector a kernel may touch: all of it, or the first lanes at the end of a row.
+struct Whole {
+  ALWAYS_INLINE Vector read(const float* p) const { return load(p); }
+  ALWAYS_INLINE Vector or_else(Vector v, float) const { return v; }
+  ALWAYS_INLINE void write(float* p, Vector v) const { store(p, v); }
+};
+
+struct Part {
+  int count;
+
+  ALWAYS_INLINE Vector read(const float* p) const {
+#if defined(ARMCONV_AVX512)
+    return _mm512_maskz_loadu_ps((1 << count) - 1, p);
+#elif defined(ARMCONV_AVX2)
+    return _mm256_maskload_ps(p, __m256i(lane_numbers() < count));
+#else
+    Vector v{};
+    UNROLL for (int i = 0; i < kLanes - 1; ++i) {
+      if (i < count) v[i] = p[i];
+    }
+    return v;
+#endif
+  }
+
+  ALWAYS_INLINE Vector or_else(Vector v, float other) const { return lane_numbers() < count ? v : splat(other); }
+
+  ALWAYS_INLINE void write(float* p, Vector v) const {
+#if defined(ARMCONV_AVX512)
+    _mm512_mask_storeu_ps(p, (1 << count) - 1, v);
+#elif defined(ARMCONV_AVX2)  // Its masked store is very slow on AMD.
+    __m128 rest = _mm256_castps256_ps128(v);
+    if (count & 4) _mm_storeu_ps(p, rest), p += 4, rest = _mm256_extractf128_ps(v, 1);
+    if (count & 2) _mm_storel_pi(reinterpret_cast<__m64*>(p), rest), p += 2, rest = _mm_movehl_ps(rest, rest);
+    if (count & 1) _mm_store_ss(p, rest);
+#else
+    UNROLL for (int i = 0; i < kLanes - 1; ++i) {
+      if (i < count) p[i] = v[i];
+    }
+#endif
+  }
+};
+
+// Call body(offset, Whole or Part) for each vector of a row.
+template <class Body>
+ALWAYS_INLINE void for_vectors(Index count, Body body) {
+  Index i = 0;
+  for (; i + kLanes <= count; i += kLanes) body(i, Whole{});
+  if (i < count) body(i, Part{int(count - i)});
+}
+
+// Call body(std::integral_constant<int, n>) for a run-time n in [First, Last].
+template <int First, int Last, class Body>
+ALWAYS_INLINE void with_constant(Index n, Body body) {
+  if constexpr (First < Last) {
+    if (n > First) return with_constant<First + 1, Last>(n, body);
+  }
+  body(std::integral_constant<int, First>{});
+}
+
+// at_least and at_most keep a NaN in x; maximum and minimum keep one on either side.
+#if defined(ARMCONV_NEON)
+ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return vmaxq_f32(x, low); }
+ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return vminq_f32(x, high); }
+ALWAYS_INLINE Vector maximum(Vector a, Vector b) { return vmaxq_f32(a, b); }
+ALWAYS_INLINE Vector minimum(Vector a, Vector b) { return vminq_f32(a, b); }
+#else
+#if defined(ARMCONV_AVX2)
+ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return _mm256_max_ps(low, x); }
+ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return _mm256_min_ps(high, x); }
+#else
+ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return low > x ? low : x; }
+ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return high < x ? high : x; }
+#endif
+ALWAYS_INLINE Vector maximum(Vector a, Vector b) { return Vector(Bits(at_least(a, b)) | (b != b)); }
+ALWAYS_INLINE Vector minimum(Vector a, Vector b) { return Vector(Bits(at_most(a, b)) | (b != b)); }
+#endif
+
+ALWAYS_INLINE Vector clamp(Vector x, float low, float high) { return at_most(at_least(x, splat(low)), splat(high)); }
+ALWAYS_INLINE Vector clamp(Vector x, Clamp range) { return clamp(x, range.low, range.high); }
+ALWAYS_INLINE Vector magnitude(Vector x) { return Vector(Bits(x) & INT32_MAX); }
+ALWAYS_INLINE Vector with_sign_of(Vector x, Vector sign) {
+  return Vector(Bits(magnitude(x)) | (Bits(sign) & INT32_MIN));
+}
+
+ALWAYS_INLINE Vector square_root(Vector x) {
+  UNROLL for (int i = 0; i < kLanes; ++i) x[i] = __builtin_sqrtf(x[i]);
+  return x;
+}
+
+// Combine all lanes, pairwise, into every lane.
+template <class Combine>
+ALWAYS_INLINE Vector across_lanes(Vector v, Combine combine) {
+  UNROLL for (int distance = kLanes / 2; distance; distance /= 2) {
+#if defined(__clang__)
+    Vector partner;
+    UNROLL for (int i = 0; i < kLanes; ++i) partner[i] = v[i ^ distance];
+#else
+    Vector partner = __builtin_shuffle(v, lane_numbers() ^ distance);
+#endif
+    v = combine(v, partner);
+  }
+  return v;
+}
+
+}  // namespace
+}  // namespace armconv

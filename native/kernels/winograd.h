@@ -1,0 +1,89 @@
+// The data transforms of Winograd's F(2, 3) and F(4, 3), at the points 0, 1, -1, (2, -2,) and infinity.
+#pragma once
+
+#include "vector.h"
+
+namespace armconv {
+namespace {
+
+ALWAYS_INLINE void to_frequencies(const Vector (&d)[4], Vector (&f)[4]) {
+  f[0] = d[0] - d[2], f[1] = d[1] + d[2], f[2] = d[2] - d[1], f[3] = d[1] - d[3];
+}
+
+ALWAYS_INLINE void to_frequencies(const Vector (&d)[6], Vector (&f)[6]) {
+  const Vector even1 = d[4] - 4.f * d[2], odd1 = d[3] - 4.f * d[1], even2 = d[4] - d[2], odd2 = d[3] - d[1];
+  f[0] = 4.f * (d[0] - d[2]) + even2;
+  f[1] = even1 + odd1, f[2] = even1 - odd1;
+  f[3] = even2 + 2.f * odd2, f[4] = even2 - 2.f * odd2;
+  f[5] = d[5] - d[3] - 4.f * odd2;
+}
+
+ALWAYS_INLINE void to_pixels(const Vector (&f)[4], Vector (&y)[2]) {
+  y[0] = f[0] + f[1] + f[2], y[1] = f[1] - f[2] - f[3];
+}
+
+ALWAYS_INLINE void to_pixels(const Vector (&f)[6], Vector (&y)[4]) {
+  const Vector even1 = f[1] + f[2], odd1 = f[1] - f[2], even2 = f[3] + f[4], odd2 = f[3] - f[4];
+  y[0] = f[0] + even1 + even2;
+  y[1] = odd1 + 2.f * odd2;
+  y[2] = even1 + 4.f * even2;
+  y[3] = odd1 + 8.f * odd2 + f[5];
+}
+
+// Frequencies are stored column by column, and their rows are padded to whole vectors.
+template <int Size>
+void winograd_input(const WinogradInput& t) {
+  constexpr int kSide = Size + 2;
+  const Index stride = t.frequencies.stride;
+  for_vectors(t.channels, [&](Index channel, auto lanes) INLINED {
+    Vector rows[kSide][kSide];
+    UNROLL for (int i = 0; i < kSide; ++i) {
+      Vector d[kSide];
+      UNROLL for (int j = 0; j < kSide; ++j) d[j] = lanes.read(t.pixels[i * kSide + j] + channel);
+      to_frequencies(d, rows[i]);
+    }
+    float* out = t.frequencies.data + channel;
+    UNROLL for (int j = 0; j < kSide; ++j) {
+      Vector d[kSide], f[kSide];
+      UNROLL for (int i = 0; i < kSide; ++i) d[i] = rows[i][j];
+      to_frequencies(d, f);
+      UNROLL for (int i = 0; i < kSide; ++i, out += stride) {
+        asm("" : "+r"(out));  // Or the compiler keeps one address per frequency, on the stack.
+        store(out, f[i]);
+      }
+    }
+  });
+}
+
+template <int Size>
+void winograd_output(const WinogradOutput& t) {
+  constexpr int kSide = Size + 2;
+  const Index stride = t.frequencies.stride;
+  const Clamp range = t.clamp;
+  for_vectors(t.channels, [&](Index channel, auto lanes) INLINED {
+    Vector columns[kSide][Size];
+    const float* in = t.frequencies.data + channel;
+    UNROLL for (int j = 0; j < kSide; ++j) {
+      Vector f[kSide];
+      UNROLL for (int i = 0; i < kSide; ++i, in += stride) {
+        asm("" : "+r"(in));
+        f[i] = load(in);
+      }
+      to_pixels(f, columns[j]);
+    }
+    const Vector bias = lanes.read(t.bias + channel);
+    UNROLL for (int i = 0; i < Size; ++i) {
+      Vector f[kSide], y[Size];
+      UNROLL for (int j = 0; j < kSide; ++j) f[j] = columns[j][i];
+      f[1] += bias;  // This frequency enters every pixel once.
+      to_pixels(f, y);
+      if (t.residual) {
+        UNROLL for (int j = 0; j < Size; ++j) y[j] += lanes.read(t.residual[i * Size + j] + channel);
+      }
+      UNROLL for (int j = 0; j < Size; ++j) lanes.write(t.pixels[i * Size + j] + channel, clamp(y[j], range));
+    }
+  });
+}
+
+}  // namespace
+}  // namespace armconv

@@ -1,0 +1,113 @@
+// The C interface. No exception gets past it.
+#include <cstdio>
+#include <new>
+
+#include "armconv.h"
+#include "cpu.h"
+#include "model.h"
+
+using namespace armconv;
+
+namespace {
+
+constexpr int kMaxThreads = 1024;
+
+thread_local char last_error[1024];
+
+armconv_status fail(armconv_status status, const char* message) {
+  std::snprintf(last_error, sizeof last_error, "%s", message);
+  return status;
+}
+
+template <class Action>
+armconv_status guarded(bool has_arguments, Action action) noexcept {
+  if (!has_arguments) return fail(ARMCONV_BAD_INPUT, "an argument is null or out of range");
+  try {
+    action();
+    return ARMCONV_OK;
+  } catch (const Error& error) {
+    return fail(error.status, error.what());
+  } catch (const std::bad_alloc&) {
+    return fail(ARMCONV_BAD_MODEL, "the model needs more memory than is available");
+  } catch (const std::exception& error) {
+    return fail(ARMCONV_INTERNAL_ERROR, error.what());
+  }
+}
+
+template <class Read>
+armconv_status open(bool has_arguments, armconv_model** model, Read read) {
+  if (model) *model = nullptr;
+  return guarded(has_arguments && model, [&] { *model = new armconv_model(read()); });
+}
+
+flat::Bytes bytes_of(armconv_memory memory) { return {static_cast<const std::byte*>(memory.data), memory.bytes}; }
+
+}  // namespace
+
+const char* armconv_last_error() { return last_error; }
+
+const char* armconv_instruction_set() {
+  const char* name = nullptr;
+  guarded(true, [&] { name = select_kernels().name; });
+  return name;
+}
+
+armconv_status armconv_model_open(const char* path, armconv_model** model) {
+  return open(path, model, [&] { return read_acnn(path); });
+}
+
+armconv_status armconv_model_open_memory(const void* data, size_t bytes, armconv_model** model) {
+  return open(data, model, [&] { return read_acnn(bytes_of({data, bytes})); });
+}
+
+armconv_status armconv_model_open_program(armconv_memory program, const armconv_memory* constants,
+                                          size_t constant_count, armconv_memory mapping, armconv_model** model) {
+  return open(program.data && (constants || !constant_count), model, [&] {
+    Executable executable{bytes_of(program), {}, bytes_of(mapping), {}};
+    for (size_t i = 0; i < constant_count; ++i) executable.constants.push_back(bytes_of(constants[i]));
+    return executable;
+  });
+}
+
+void armconv_model_close(armconv_model* model) { delete model; }
+
+size_t armconv_input_count(const armconv_model* model) { return model ? model->inputs.size() : 0; }
+size_t armconv_output_count(const armconv_model* model) { return model ? model->outputs.size() : 0; }
+size_t armconv_step_count(const armconv_model* model) { return model ? model->steps.size() : 0; }
+
+const armconv_tensor* armconv_input(const armconv_model* model, size_t index) {
+  return index < armconv_input_count(model) ? &model->inputs[index] : nullptr;
+}
+
+const armconv_tensor* armconv_output(const armconv_model* model, size_t index) {
+  return index < armconv_output_count(model) ? &model->outputs[index] : nullptr;
+}
+
+const armconv_step_info* armconv_step(const armconv_model* model, size_t index) {
+  return index < armconv_step_count(model) ? &model->step_infos[index] : nullptr;
+}
+
+armconv_status armconv_context_create(int threads, armconv_context** context) {
+  if (context) *context = nullptr;
+  if (threads < 0 || threads > kMaxThreads) return fail(ARMCONV_BAD_INPUT, "the thread count must be 1024 or less");
+  return guarded(context, [&] { *context = new armconv_context(threads); });
+}
+
+void armconv_context_destroy(armconv_context* context) { delete context; }
+
+int armconv_context_threads(const armconv_context* context) { return context ? context->threads : 0; }
+
+armconv_memory armconv_context_arena(const armconv_context* context) {
+  return context ? armconv_memory{context->memory.get(), context->arena_bytes} : armconv_memory{};
+}
+
+armconv_status armconv_run(armconv_context* context, const armconv_model* model, const void* const* inputs,
+                           void* const* outputs) {
+  return armconv_run_steps(context, model, inputs, outputs, 0, armconv_step_count(model));
+}
+
+armconv_status armconv_run_steps(armconv_context* context, const armconv_model* model, const void* const* inputs,
+                                 void* const* outputs, size_t first, size_t end) {
+  return guarded(context && model && first <= end && end <= model->steps.size(),
+                 [&] { context->run(*model, inputs, outputs, first, end); });
+}

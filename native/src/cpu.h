@@ -1,0 +1,30 @@
+// What the CPU and the operating system offer.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels.h"
+
+namespace armconv {
+
+// The best kernels that the CPU runs, up to the level that ARMCONV_ISA names.
+const Kernels& select_kernels();
+
+// How many CPUs the process may keep busy, given its affinity and its cgroup's quota.
+int usable_cpus();
+
+// Tell the CPU that this thread is waiting in a loop.
+void relax();
+
+// While it lives, this thread rounds to nearest and treats denormal floats, which are very slow, as zero.
+class FloatMode {
+ public:
+  FloatMode();
+  ~FloatMode();
+  FloatMode(const FloatMode&) = delete;
+
+ private:
+  uintptr_t saved_;
+};
+
+}  // namespace armconv

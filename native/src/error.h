@@ -1,0 +1,25 @@
+// Failures travel as exceptions inside the library, and become status codes at its edge.
+#pragma once
+
+#include <stdexcept>
+#include <string>
+
+#include "armconv.h"
+
+namespace armconv {
+
+struct Error : std::runtime_error {
+  Error(armconv_status status, const std::string& message) : std::runtime_error(message), status(status) {}
+  armconv_status status;
+};
+
+[[noreturn]] inline void invalid(const char* problem) {
+  throw Error(ARMCONV_BAD_MODEL, std::string("the program is invalid (") + problem + "); convert the model again");
+}
+
+// For what a program must satisfy to be safe to run.
+inline void require(bool condition, const char* problem) {
+  if (!condition) invalid(problem);
+}
+
+}  // namespace armconv

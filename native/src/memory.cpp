@@ -1,0 +1,85 @@
+#include "memory.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <map>
+#include <mutex>
+#include <new>
+
+namespace armconv {
+namespace {
+
+constexpr size_t kHugePage = 2 << 20;
+
+struct Registry {
+  std::recursive_mutex mutex;
+  std::map<WeightStore::Key, std::weak_ptr<Memory>> entries;
+};
+
+// Never destroyed, since models may be closed while the process exits.
+Registry& registry() {
+  static Registry* const instance = [] {
+    pthread_atfork([] { registry().mutex.lock(); }, [] { registry().mutex.unlock(); },
+                   [] { new (&registry().mutex) std::recursive_mutex; });
+    return new Registry;
+  }();
+  return *instance;
+}
+
+}  // namespace
+
+Memory allocate(size_t bytes) {
+  if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
+  if (bytes < kHugePage / 2) {
+    constexpr std::align_val_t kAlignment{kCacheLine};
+    return Memory(new (kAlignment) std::byte[bytes](), [](std::byte* p) { operator delete[](p, kAlignment); });
+  }
+  const size_t used = round_up(bytes, kHugePage), mapped = used + kHugePage;
+  void* mapping = mmap(nullptr, mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) throw std::bad_alloc();
+  auto* start = reinterpret_cast<std::byte*>(round_up(uintptr_t(mapping), kHugePage));
+#ifdef MADV_HUGEPAGE
+  madvise(start, used, MADV_HUGEPAGE);
+#endif
+  return Memory(start, [=](std::byte*) { munmap(mapping, mapped); });
+}
+
+void release_pages(flat::Bytes bytes, flat::Bytes mapping) {
+  const uintptr_t start = uintptr_t(bytes.data), first = uintptr_t(mapping.data), page = sysconf(_SC_PAGESIZE);
+  if (start < first || start + bytes.size > first + mapping.size) return;
+  madvise(reinterpret_cast<void*>(start / page * page), start % page + bytes.size, MADV_DONTNEED);
+}
+
+const std::byte* WeightStore::find_or_pack(const Key& key, size_t bytes, const std::function<void(std::byte*)>& pack) {
+  std::lock_guard lock(registry().mutex);
+  auto found = registry().entries.find(key);
+  std::shared_ptr<Memory> entry = found == registry().entries.end() ? nullptr : found->second.lock();
+  if (!entry) {
+    entry.reset(new Memory(carve(bytes)), [key](Memory* memory) {
+      delete memory;
+      std::lock_guard lock(registry().mutex);
+      auto own = registry().entries.find(key);
+      if (own != registry().entries.end() && own->second.expired()) registry().entries.erase(own);
+    });
+    pack(entry->get());
+    registry().entries[key] = entry;
+  }
+  return entries_.emplace_back(entry)->get();
+}
+
+// Slabs grow with the model, so that a small one stays small and a large one lies on huge pages.
+Memory WeightStore::carve(size_t bytes) {
+  bytes = round_up(bytes, kCacheLine);
+  if (!slab_ || bytes > slab_bytes_ - slab_used_) {
+    slab_bytes_ = total_bytes_ + bytes < kHugePage / 2 ? bytes : round_up(std::max(bytes, total_bytes_), kHugePage);
+    slab_ = allocate(slab_bytes_), slab_used_ = 0;
+  }
+  Memory piece(slab_, slab_.get() + slab_used_);
+  slab_used_ += bytes, total_bytes_ += bytes;
+  return piece;
+}
+
+}  // namespace armconv

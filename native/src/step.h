@@ -1,0 +1,134 @@
+// A step is checked and prepared once, with a Setup, and then run any number of times, with a Frame.
+#pragma once
+
+#include <initializer_list>
+#include <memory>
+#include <string>
+
+#include "memory.h"
+#include "tensor.h"
+#include "thread_pool.h"
+
+namespace armconv {
+
+// The memory and threads of one run.
+struct Frame {
+  const Kernels& kernels;
+  ThreadPool* pool;
+  std::byte* arena;
+  const void* const* inputs;
+  void* const* outputs;
+  std::byte* shared;   // See Setup::reserve_shared.
+  std::byte* scratch;  // See Setup::reserve_scratch.
+  size_t scratch_stride;
+
+  template <class T = float>
+  T* data(const Tensor& tensor) const {
+    const void* base = tensor.space == Space::kArena    ? arena
+                       : tensor.space == Space::kInput  ? inputs[tensor.index]
+                       : tensor.space == Space::kOutput ? outputs[tensor.index]
+                                                        : tensor.constant;
+    return reinterpret_cast<T*>(uintptr_t(base) + tensor.offset);
+  }
+
+  std::byte* scratch_of(int thread) const { return scratch + thread * scratch_stride; }
+
+  // How many threads are worth waking for this much work, counted in multiply-adds.
+  Index threads_for(double work) const { return Index(std::clamp<double>(work / 60'000, 1, pool->size())); }
+
+  // Call body(range, thread) on stretches that cover [0, count).
+  template <class Body>
+  void split(Index count, double work, const Body& body, Index unit = 1) const {
+    const Index parts = std::min(threads_for(work), ceil_div(count, unit));
+    pool->run(parts, [&](Index part, int thread) { body(share(count, part, parts, unit), thread); });
+  }
+};
+
+// What moving one element through memory costs, in multiply-adds.
+constexpr double kElementWork = 6;
+
+// An array at a fixed place in scratch memory.
+template <class T>
+struct Slot {
+  size_t offset = 0;
+
+  T* in(std::byte* scratch) const { return reinterpret_cast<T*>(scratch + offset); }
+};
+
+class Setup {
+ public:
+  Setup(const schema::Program& program, const std::vector<flat::Bytes>& constants, flat::Bytes mapping,
+        WeightStore& weights);
+
+  const Kernels& kernels;
+
+  // These check a view's bounds, and its rank and type where given. Only a Chain may ask for LOCAL views.
+  Tensor source(const schema::View& view, int rank = -1, std::optional<DataType> type = {}) const;
+  Tensor destination(const schema::View& view, int rank = -1, std::optional<DataType> type = {}) const;
+  bool allows_local = false;
+
+  // Memory that lasts for one step: one array for each thread, or one for all.
+  template <class T>
+  Slot<T> reserve_scratch(Index count) {
+    return {reserve(scratch_bytes, checked_product(count, sizeof(T)))};
+  }
+  template <class T>
+  Slot<T> reserve_shared(Index count) {
+    return {reserve(shared_bytes, checked_product(count, sizeof(T)))};
+  }
+  size_t scratch_bytes = 0, shared_bytes = 0;
+
+  // Lay out constants for a kernel, in zeroed memory. `layout` must tell apart all ways of packing the same tensors.
+  const std::byte* pack(WeightStore::Key layout, std::initializer_list<const Tensor*> sources, size_t bytes,
+                        const std::function<void(const Frame&, std::byte*)>& pack);
+
+ private:
+  static size_t reserve(size_t& total, size_t bytes);
+
+  const schema::Program& program_;
+  const std::vector<flat::Bytes>& constants_;
+  flat::Bytes mapping_;
+  WeightStore& weights_;
+};
+
+class Step {
+ public:
+  virtual ~Step() = default;
+  virtual void run(const Frame& frame) const = 0;
+
+  std::string kernel;
+  double multiply_adds = 0;
+};
+
+using StepPointer = std::unique_ptr<Step>;
+
+// A step that is only a function of the frame.
+template <class Run>
+StepPointer make_step(const char* kernel, Run run) {
+  struct Closure : Step {
+    explicit Closure(Run run) : body(std::move(run)) {}
+    void run(const Frame& frame) const override { body(frame); }
+    Run body;
+  };
+  auto step = std::make_unique<Closure>(std::move(run));
+  step->kernel = kernel;
+  return step;
+}
+
+// One for each operation, in steps/.
+StepPointer prepare(const schema::Convolve&, Setup&);
+StepPointer prepare(const schema::Pooling&, Setup&);
+StepPointer prepare(const schema::Chain&, Setup&);
+StepPointer prepare(const schema::Multiply&, Setup&);
+StepPointer prepare(const schema::Elementwise&, Setup&);
+StepPointer prepare(const schema::Scalar&, Setup&);
+StepPointer prepare(const schema::Copy&, Setup&);
+StepPointer prepare(const schema::Fold&, Setup&);
+StepPointer prepare(const schema::Softmax&, Setup&);
+StepPointer prepare(const schema::Normalize&, Setup&);
+StepPointer prepare(const schema::Resample&, Setup&);
+StepPointer prepare(const schema::Pick&, Setup&);
+StepPointer prepare(const schema::Put&, Setup&);
+StepPointer prepare(const schema::Rank&, Setup&);
+
+}  // namespace armconv

@@ -1,0 +1,110 @@
+// Stages whose window treats each channel separately: depthwise convolution and pooling.
+#include "steps/stage.h"
+
+namespace armconv {
+namespace {
+
+constexpr Index kChannelUnit = 16;  // A cache line, and a whole number of vectors.
+
+// Call body(window, output row, first kernel row) for each row of a task.
+template <class Body>
+void for_window_rows(const Stage& s, const Task& task, Range channels, const float** rows, Body body) {
+  for (Index row = task.rows.begin; row < task.rows.end; ++row) {
+    Index count = 0, skipped = 0;
+    for (Index i = 0, source = s.vertical.reads({row, row + 1}).begin; i < s.vertical.kernel && source < s.x.shape[1];
+         ++i, source += s.vertical.dilation) {
+      source < 0 ? void(++skipped) : void(rows[count++] = task.input.row(source) + channels.begin);
+    }
+    const Axis& h = s.horizontal;
+    body(WindowRow{rows,
+                   count,
+                   s.x.shape[2],
+                   task.input.pixel_stride,
+                   h.kernel,
+                   h.stride,
+                   h.dilation,
+                   h.pad,
+                   task.columns.begin,
+                   task.columns.end,
+                   channels.size(),
+                   {task.output.row(row) + channels.begin, task.output.pixel_stride}},
+         row, skipped);
+  }
+}
+
+class Depthwise : public Convolution {
+ public:
+  Depthwise(const schema::Convolve& op, Setup& setup) : Convolution(op, setup), lanes_(setup.kernels.lanes) {
+    name = "depthwise", work += multiply_adds;
+    channel_parts = ceil_div(groups, kChannelUnit);
+    size_blocks(std::max(kBlockBytes / 8 / groups, std::min<Index>(y.shape[2], 512)));
+    rows_ = setup.reserve_scratch<const float*>(vertical.kernel);
+    prepare_weights(setup, 'd', checked_product(1 + taps(), round_up(groups, lanes_)));
+  }
+
+  void compute(const Task& task) const override {
+    const Range channels = share(groups, task.part, task.parts, kChannelUnit);
+    const float* own = packed(task.frame) + channels.begin * (1 + taps());
+    const Image residual = epilogue.residual(task.frame, task.batch);
+    for_window_rows(
+        *this, task, channels, rows_.in(task.scratch), [&](const WindowRow& window, Index row, Index skipped) {
+          const Rows<const float> added{residual.data ? residual.row(row) + channels.begin : nullptr,
+                                        residual.pixel_stride};
+          task.frame.kernels.depthwise({window, own, taps(), skipped * horizontal.kernel, added, epilogue.clamp});
+        });
+    finish(task, channels);
+  }
+
+ private:
+  Index taps() const { return vertical.kernel * horizontal.kernel; }
+
+  void pack(const Frame& frame, float* packed) const override {
+    std::fill_n(packed, (1 + taps()) * round_up(groups, lanes_), 0.f);
+    for (Index channel = 0; channel < groups; ++channel) {
+      float* lane = packed + channel / lanes_ * lanes_ * (1 + taps()) + channel % lanes_;
+      lane[0] = frame.data(bias)[channel * bias.strides[0]];
+      for (Index tap = 0; tap < taps(); ++tap)
+        lane[(1 + tap) * lanes_] = frame.data(weights)[weights.locate(channel * taps() + tap, 3)];
+    }
+  }
+
+  Index lanes_;
+  Slot<const float*> rows_;
+};
+
+class Pooling : public Stage {
+ public:
+  Pooling(const schema::Pooling& op, Setup& setup)
+      : Stage(op.x, op.geometry, op.y, false, setup), is_maximum_(op.function == Function::kMax) {
+    require(x.shape[3] == y.shape[3] && x.has_dense_rows(), "a pooled image does not fit its result");
+    name = is_maximum_ ? "max pool" : "sum pool";
+    work = y.size() * (2.0 * vertical.kernel * horizontal.kernel + kElementWork);
+    channel_parts = ceil_div(y.shape[3], kChannelUnit);
+    size_blocks(kBlockBytes / 8 / y.shape[3]);
+    rows_ = setup.reserve_scratch<const float*>(std::min(vertical.kernel, x.shape[1]));
+  }
+
+  void compute(const Task& task) const override {
+    const Range channels = share(y.shape[3], task.part, task.parts, kChannelUnit);
+    const auto pool = is_maximum_ ? task.frame.kernels.max_pool : task.frame.kernels.sum_pool;
+    for_window_rows(*this, task, channels, rows_.in(task.scratch),
+                    [&](const WindowRow& window, Index, Index) { pool(window); });
+    finish(task, channels);
+  }
+
+ private:
+  bool is_maximum_;
+  Slot<const float*> rows_;
+};
+
+}  // namespace
+
+StagePointer make_depthwise(const schema::Convolve& op, Setup& setup) {
+  const Tensor x = setup.source(op.x, 4), weights = setup.source(op.weights, 4);
+  if (weights.shape[3] != 1 || weights.shape[0] != x.shape[3] || !x.has_dense_rows()) return nullptr;
+  return std::make_unique<Depthwise>(op, setup);
+}
+
+StagePointer make_stage(const schema::Pooling& op, Setup& setup) { return std::make_unique<Pooling>(op, setup); }
+
+}  // namespace armconv

@@ -1,0 +1,128 @@
+// Convolution as a matrix product that reads the image in place: each output pixel is one pointer, and each tap an
+// offset.
+#include "steps/panels.h"
+#include "steps/stage.h"
+
+namespace armconv {
+namespace {
+
+class Direct : public Convolution {
+ public:
+  Direct(const schema::Convolve& op, Setup& setup)
+      : Convolution(op, setup),
+        panels_(setup.kernels, vertical.kernel * horizontal.kernel * depth, y.shape[3] / groups) {
+    const Range rows = vertical.reads({0, y.shape[1]}), columns = horizontal.reads({0, y.shape[2]});
+    const bool is_padded = rows.begin < 0 || rows.end > x.shape[1] || columns.begin < 0 || columns.end > x.shape[2];
+    is_staged_ = is_padded || !x.has_dense_rows() || (x.space == Space::kLocal && vertical.kernel > 1);
+    name = vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct";
+    channel_parts = groups > 1 ? groups : panels_.count();
+    prepare_weights(setup, 'c', checked_product(groups, panels_.floats()));
+
+    // Large weights are worth more rows per pass than the cache would suggest.
+    const double pixel_floats =
+        double(x.shape[3]) * (is_staged_ ? vertical.stride * horizontal.stride : 1) + std::min<Index>(y.shape[3], 256);
+    size_blocks(
+        std::clamp<Index>(kBlockBytes / sizeof(float) / pixel_floats, weight_bytes > kBlockBytes ? 64 : 24, 1024));
+    const Index pixels = block_rows * block_columns;
+    a_ = setup.reserve_scratch<const float*>(pixels), c_ = setup.reserve_scratch<float*>(pixels);
+    residual_ = setup.reserve_scratch<const float*>(pixels);
+
+    Index row_stride = x.strides[1], pixel_stride = x.strides[2];
+    if (is_staged_) {
+      pixel_stride = x.shape[3];
+      row_stride = staged_stride_ = checked_product(horizontal.reads({0, block_columns}).size(), pixel_stride);
+      staged_ = setup.reserve_scratch<float>(checked_product(vertical.reads({0, block_rows}).size(), row_stride));
+    }
+    const bool rows_are_runs = horizontal.dilation * pixel_stride == depth;
+    run_ = rows_are_runs ? horizontal.kernel * depth : depth;
+    for (Index i = 0; i < vertical.kernel; ++i) {
+      for (Index j = 0; j < (rows_are_runs ? 1 : horizontal.kernel); ++j) {
+        taps_.push_back(i * vertical.dilation * row_stride + j * horizontal.dilation * pixel_stride);
+      }
+    }
+  }
+
+  void compute(const Task& task) const override {
+    const float **a = a_.in(task.scratch), **residuals = residual_.in(task.scratch);
+    float** c = c_.in(task.scratch);
+    const Range rows = vertical.reads(task.rows), columns = horizontal.reads(task.columns);
+    const Image source = is_staged_ ? stage(task, rows, columns) : task.input,
+                residual = epilogue.residual(task.frame, task.batch);
+    const Index top = is_staged_ ? 0 : rows.begin, left = is_staged_ ? 0 : columns.begin, width = task.columns.size();
+    for (Index i = 0; i < task.rows.size(); ++i) {
+      point_at(a + i * width, source.at(top + i * vertical.stride, left), source.pixel_stride * horizontal.stride,
+               width);
+      point_at(c + i * width, task.output.at(task.rows.begin + i, task.columns.begin), task.output.pixel_stride, width);
+      if (residual.data)
+        point_at(residuals + i * width, residual.at(task.rows.begin + i, task.columns.begin), residual.pixel_stride,
+                 width);
+    }
+
+    const Index pixels = task.rows.size() * width, filters = y.shape[3] / groups;
+    const Range own_groups = groups > 1 ? share(groups, task.part, task.parts) : Range{0, 1};
+    const Range own = groups > 1 ? Range{0, filters} : panels_.columns(task.part, task.parts);
+    for (Index group = own_groups.begin, shifted = 0; group < own_groups.end; shifted = group++) {
+      for (Index i = 0; group != shifted && i < pixels; ++i) a[i] += (group - shifted) * depth;
+      const float* panels = packed(task.frame) + group * panels_.floats() + panels_.offset(own.begin);
+      task.frame.kernels.gemm({a, c, residual.data ? residuals : nullptr, pixels, taps_.data(), Index(taps_.size()),
+                               run_, panels, own.size(), group * filters + own.begin, nullptr, epilogue.clamp});
+    }
+    finish(task, {own_groups.begin * filters + own.begin, (own_groups.end - 1) * filters + own.end});
+  }
+
+ private:
+  template <class Pointer>
+  static void point_at(Pointer* table, float* first, Index stride, Index count) {
+    for (Index i = 0; i < count; ++i) table[i] = first + i * stride;
+  }
+
+  // Copy what a block reads into scratch memory, channels last and with its padding.
+  Image stage(const Task& task, Range rows, Range columns) const {
+    const Index channels = x.shape[3];
+    const Image staged{staged_.in(task.scratch), staged_stride_, channels, 1};
+    const Index first = std::clamp<Index>(0, columns.begin, columns.end),
+                end = std::clamp(x.shape[2], first, columns.end);
+    for (Index row = rows.begin; row < rows.end; ++row) {
+      auto at = [&](Index column) { return staged.at(row - rows.begin, column - columns.begin); };
+      if (row < 0 || row >= x.shape[1] || first == end) {
+        std::fill(at(columns.begin), at(columns.end), 0.f);
+        continue;
+      }
+      std::fill(at(columns.begin), at(first), 0.f);
+      copy_matrix({task.input.at(row, first), task.input.pixel_stride, task.input.channel_stride},
+                  {at(first), channels, 1}, end - first, channels);
+      std::fill(at(end), at(columns.end), 0.f);
+    }
+    return staged;
+  }
+
+  void pack(const Frame& frame, float* packed) const override {
+    const Index filters = y.shape[3] / groups;
+    for (Index group = 0; group < groups; ++group, packed += panels_.floats()) {
+      panels_.fill(packed, Panels::kBias, {frame.data(bias) + group * filters * bias.strides[0], 0, bias.strides[0]});
+      for (Index tap = 0; tap < vertical.kernel * horizontal.kernel; ++tap) {
+        const float* source =
+            frame.data(weights) + weights.locate(group * filters * vertical.kernel * horizontal.kernel + tap, 3);
+        panels_.fill(packed, {tap * depth, (tap + 1) * depth}, {source, weights.strides[3], weights.strides[0]});
+      }
+    }
+  }
+
+  Panels panels_;
+  bool is_staged_;
+  std::vector<Index> taps_;
+  Index run_, staged_stride_ = 0;
+  Slot<const float*> a_, residual_;
+  Slot<float*> c_;
+  Slot<float> staged_;
+};
+
+}  // namespace
+
+StagePointer make_stage(const schema::Convolve& op, Setup& setup) {
+  if (StagePointer stage = make_depthwise(op, setup)) return stage;
+  if (StagePointer stage = make_winograd(op, setup)) return stage;
+  return std::make_unique<Direct>(op, setup);
+}
+
+}  // namespace armconv

@@ -1,0 +1,61 @@
+// The element-wise functions that follow a step's arithmetic, applied while its results are still in the cache.
+#pragma once
+
+#include <cmath>
+#include <optional>
+#include <vector>
+
+#include "step.h"
+
+namespace armconv {
+
+// One item of an [N, H, W, C] tensor. Inside a chain only the latest `ring` rows exist.
+struct Image {
+  float* data;
+  Index row_stride, pixel_stride, channel_stride;
+  Index ring = 0;
+
+  static Image of(const Frame& frame, const Tensor& t, Index batch) {
+    return {frame.data(t) + batch * t.strides[0], t.strides[1], t.strides[2], t.strides[3]};
+  }
+
+  float* row(Index y) const { return data + (ring ? unsigned(y) % unsigned(ring) : y) * row_stride; }
+  float* at(Index y, Index x) const { return row(y) + x * pixel_stride; }
+};
+
+struct Region {
+  Index batch;
+  Range rows, columns, channels;
+};
+
+class Epilogue {
+ public:
+  // With `fused`, the kernel itself adds `residual` and applies `clamp`, and `finish` does only the rest.
+  Epilogue(const schema::Target& target, const Setup& setup, bool fused);
+
+  // Take a region of `x`, which may be the output itself, through the functions.
+  void finish(const Frame& frame, const Region& region, const Image& x, const Image& output) const;
+
+  // Its data is null if there is no residual.
+  Image residual(const Frame& frame, Index batch) const {
+    return residual_ ? Image::of(frame, *residual_, batch) : Image{};
+  }
+
+  double work_per_element() const { return kElementWork * links_.size(); }
+
+  Tensor y;
+  Clamp clamp{-INFINITY, INFINITY};
+
+ private:
+  struct Link {
+    Function function;
+    float alpha, beta;
+    std::optional<Tensor> operand;
+    bool swapped;
+  };
+
+  std::optional<Tensor> residual_;
+  std::vector<Link> links_;
+};
+
+}  // namespace armconv

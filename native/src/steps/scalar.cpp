@@ -1,0 +1,45 @@
+// Element-wise functions and conversions of any type.
+#include "steps/typed.h"
+
+namespace armconv {
+namespace {
+
+template <class Wide>
+void map_range(const Frame& frame, Function function, const std::vector<Tensor>& operands, const Tensor& y,
+               Range range) {
+  const Index width = y.rank ? y.shape[y.rank - 1] : 1;
+  Wide values[3][kWideChunk];
+  for (size_t unused = operands.size(); unused < 3; ++unused)
+    std::fill_n(values[unused], std::min(width, kWideChunk), 0);
+  for (Index start = range.begin, count; start < range.end; start += count) {
+    count = std::min({kWideChunk, width - start % width, range.end - start});
+    auto chunk_of = [&](const Tensor& t) { return along(frame, t, t.rank - 1, t.locate(start, t.rank)); };
+    for (size_t i = 0; i < operands.size(); ++i) load_wide(chunk_of(operands[i]), count, values[i]);
+    for (Index i = 0; function != Function::kIdentity && i < count; ++i) {
+      values[0][i] = evaluate(function, values[0][i], values[1][i], values[2][i]);
+    }
+    store_wide(values[0], count, chunk_of(y));
+  }
+}
+
+}  // namespace
+
+StepPointer prepare(const schema::Scalar& op, Setup& setup) {
+  const Tensor y = setup.destination(op.y);
+  require(!op.operands.empty() && op.operands.size() <= 3, "a function has a wrong number of operands");
+  std::vector<Tensor> operands;
+  for (const schema::View& view : op.operands) {
+    require(operands.emplace_back(setup.source(view)).has_shape_of(y), "an operand does not fit the result");
+  }
+  Function function = op.function;
+  if (function == Function::kNot && y.type == DataType::kBool)
+    function = Function::kEqual, operands.resize(1);  // To 0.
+  return make_step("scalar", [=](const Frame& frame) {
+    frame.split(y.size(), y.size() * 8 * kElementWork, [&](Range range, int) {
+      with_wide_type(operands[0].type,
+                     [&](auto wide) { map_range<decltype(wide)>(frame, function, operands, y, range); });
+    });
+  });
+}
+
+}  // namespace armconv

@@ -1,0 +1,119 @@
+#include "steps/stage.h"
+
+namespace armconv {
+namespace {
+
+// One stage as a step.
+class Single : public Step {
+ public:
+  explicit Single(StagePointer stage) : stage_(std::move(stage)) {
+    kernel = stage_->name, multiply_adds = stage_->multiply_adds;
+  }
+
+  void run(const Frame& frame) const override {
+    const Stage& s = *stage_;
+    const Grid grid = plan(frame.threads_for(s.work));
+    s.begin(frame);
+    auto compute = [&](Index task, int thread) {
+      const Index column = task % grid.columns, row = (task /= grid.columns) % grid.rows;
+      const Index batch = (task /= grid.rows) % s.y.shape[0], part = task / s.y.shape[0];
+      s.compute({frame, frame.scratch_of(thread), Image::of(frame, s.x, batch), Image::of(frame, s.y, batch), batch,
+                 share(s.y.shape[1], row, grid.rows, s.granule), share(s.y.shape[2], column, grid.columns, s.granule),
+                 part, grid.parts});
+    };
+    const Index tasks = s.y.shape[0] * grid.rows * grid.columns * grid.parts;
+    if (frame.threads_for(s.work) > 1) return frame.pool->run(tasks, compute);
+    for (Index task = 0; task < tasks; ++task) compute(task, 0);
+  }
+
+ private:
+  struct Grid {
+    Index rows, columns, parts;
+  };
+
+  // Threads share out whichever is larger, the weights or the pixels, so that neither is read more than it must be.
+  Grid plan(Index threads) const {
+    const Stage& s = *stage_;
+    const Index batch = s.y.shape[0], height = ceil_div(s.y.shape[1], s.granule),
+                width = ceil_div(s.y.shape[2], s.granule);
+    Grid grid{ceil_div(s.y.shape[1], s.block_rows), ceil_div(s.y.shape[2], s.block_columns), 1};
+    if (threads == 1) return grid;
+    const bool is_weight_bound = s.weight_bytes > 4.0 * (s.x.size() + s.y.size());
+    if (is_weight_bound || batch * height * (height == 1 ? width : 1) < threads)
+      grid.parts = std::min(threads, s.channel_parts);
+    const Index bands = ceil_div(threads, grid.parts);
+    if (height == 1 && batch * grid.columns % bands) {
+      grid.columns = std::min(round_up(grid.columns, bands), width);
+    } else if (batch * grid.rows * grid.columns % bands) {
+      grid.rows = std::min(round_up(grid.rows, bands), height);
+    }
+    return grid;
+  }
+
+  StagePointer stage_;
+};
+
+}  // namespace
+
+Axis::Axis(const schema::Geometry& geometry, int axis, Index outputs) {
+  auto value = [&](const std::vector<int64_t>& values, int64_t least) {
+    require(values.size() == 2 && values[axis] >= least && values[axis] < 1 << 28, "a window is malformed");
+    return Index(values[axis]);
+  };
+  kernel = value(geometry.kernel, 1), stride = value(geometry.strides, 1), dilation = value(geometry.dilations, 1);
+  pad = value(geometry.pads, -(1 << 28));
+  require(checked_product(outputs, stride) < 1 << 29 && checked_product(kernel, dilation) < 1 << 29,
+          "a window is too large");
+}
+
+Stage::Stage(const schema::View& input, const schema::Geometry& geometry, const schema::Target& target, bool fused,
+             const Setup& setup)
+    : x(setup.source(input, 4, DataType::kFloat32)),
+      epilogue(target, setup, fused),
+      vertical(geometry, 0, y.shape[1]),
+      horizontal(geometry, 1, y.shape[2]) {
+  require(x.size() && x.shape[0] == y.shape[0], "an image does not fit its result");
+}
+
+void Stage::size_blocks(Index pixels) {
+  const Index height = round_up(y.shape[1], granule), width = round_up(y.shape[2], granule);
+  block_columns = std::min(width, round_up(std::max<Index>(pixels / granule, 1), granule));
+  block_rows = std::clamp(pixels / width / granule * granule, granule, height);
+}
+
+Convolution::Convolution(const schema::Convolve& op, const Setup& setup)
+    : Stage(op.x, op.geometry, op.y, true, setup),
+      weights(setup.source(op.weights, 4, DataType::kFloat32)),
+      bias(setup.source(op.bias, 1, DataType::kFloat32)),
+      depth(weights.shape[3]),
+      groups(depth ? x.shape[3] / depth : 0) {
+  require(groups && groups * depth == x.shape[3] && y.shape[3] % groups == 0 && weights.shape[0] == y.shape[3] &&
+              bias.shape[0] == y.shape[3] && weights.shape[1] == vertical.kernel &&
+              weights.shape[2] == horizontal.kernel && weights.space != Space::kLocal && bias.space != Space::kLocal,
+          "a convolution's weights do not fit its images");
+  multiply_adds = double(y.size()) * vertical.kernel * horizontal.kernel * depth;
+  work = multiply_adds + y.size() * (kElementWork + epilogue.work_per_element()) + weights.size() * kElementWork;
+}
+
+void Convolution::prepare_weights(Setup& setup, int layout, Index floats) {
+  weight_bytes = double(floats) * sizeof(float);
+  if (weights.constant && bias.constant) {
+    auto pack_once = [&](const Frame& frame, std::byte* memory) { pack(frame, reinterpret_cast<float*>(memory)); };
+    const std::byte* memory =
+        setup.pack({layout, groups}, {&weights, &bias}, checked_product(floats, sizeof(float)), pack_once);
+    constant_ = reinterpret_cast<const float*>(memory);
+  } else {
+    repacked_ = setup.reserve_shared<float>(floats);
+  }
+}
+
+void Convolution::begin(const Frame& frame) const {
+  if (!constant_) pack(frame, repacked_.in(frame.shared));
+}
+
+StepPointer prepare(const schema::Convolve& op, Setup& setup) {
+  return std::make_unique<Single>(make_stage(op, setup));
+}
+StepPointer prepare(const schema::Pooling& op, Setup& setup) { return std::make_unique<Single>(make_stage(op, setup)); }
+
+}  // namespace armconv

@@ -1,0 +1,94 @@
+// A stage computes any block of an output image. Alone it is a step; several make a chain.
+#pragma once
+
+#include <functional>
+
+#include "steps/epilogue.h"
+
+namespace armconv {
+
+// The window along one axis.
+struct Axis {
+  Index kernel, stride, dilation, pad;
+
+  Axis(const schema::Geometry& geometry, int axis, Index outputs);
+
+  // The input positions that some outputs read. They may lie outside the input.
+  Range reads(Range outputs) const {
+    return {outputs.begin * stride - pad, (outputs.end - 1) * stride - pad + (kernel - 1) * dilation + 1};
+  }
+};
+
+struct Task {
+  const Frame& frame;
+  std::byte* scratch;
+  Image input, output;
+  Index batch;
+  Range rows, columns;
+  Index part, parts;  // Which share of the channels.
+};
+
+// What a block of pixels may take up, so that it stays in a core's second-level cache beside streaming weights.
+constexpr Index kBlockBytes = 192 << 10;
+
+class Stage {
+ public:
+  Stage(const schema::View& input, const schema::Geometry& geometry, const schema::Target& target, bool fused,
+        const Setup& setup);
+  virtual ~Stage() = default;
+
+  // Called once in every run, before the first block.
+  virtual void begin(const Frame&) const {}
+
+  // The block is no larger than block_rows by block_columns.
+  virtual void compute(const Task& task) const = 0;
+
+  const Tensor x;
+  const Epilogue epilogue;
+  const Tensor& y = epilogue.y;
+  const Axis vertical, horizontal;
+
+  const char* name = "";
+  Index block_rows = 1, block_columns = 1;
+  Index granule = 1;        // Blocks are best cut at multiples of it.
+  Index channel_parts = 1;  // The most shares that the channels allow.
+  double weight_bytes = 0, multiply_adds = 0, work = 0;
+
+ protected:
+  // Make blocks of whole rows, or of part of one row, with about this many pixels.
+  void size_blocks(Index pixels);
+
+  void finish(const Task& task, Range channels) const {
+    epilogue.finish(task.frame, {task.batch, task.rows, task.columns, channels}, task.output, task.output);
+  }
+};
+
+using StagePointer = std::unique_ptr<Stage>;
+
+// What the convolution algorithms share. Weights are packed once if they are constant, and else in every run.
+class Convolution : public Stage {
+ public:
+  Convolution(const schema::Convolve& op, const Setup& setup);
+  void begin(const Frame& frame) const override;
+
+  const Tensor weights, bias;
+  const Index depth, groups;  // Input channels in each group, and how many groups.
+
+ protected:
+  virtual void pack(const Frame& frame, float* packed) const = 0;
+  void prepare_weights(Setup& setup, int layout, Index floats);
+  const float* packed(const Frame& frame) const { return constant_ ? constant_ : repacked_.in(frame.shared); }
+
+ private:
+  const float* constant_ = nullptr;
+  Slot<float> repacked_;
+};
+
+StagePointer make_stage(const schema::Convolve& op, Setup& setup);
+StagePointer make_stage(const schema::Pooling& op, Setup& setup);
+
+// These two give null where they do not apply or would not pay.
+StagePointer make_depthwise(const schema::Convolve& op, Setup& setup);
+StagePointer make_winograd(const schema::Convolve& op, Setup& setup);
+
+}  // namespace armconv

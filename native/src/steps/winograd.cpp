@@ -1,0 +1,197 @@
+// 3x3 convolution by Winograd's F(2, 3) or F(4, 3): square tiles become frequencies, each with its own matrix product.
+#include <cstdlib>
+
+#include "steps/panels.h"
+#include "steps/stage.h"
+
+namespace armconv {
+namespace {
+
+constexpr float kWeightTransforms[2][6][3] = {
+    {{1, 0, 0}, {.5f, .5f, .5f}, {.5f, -.5f, .5f}, {0, 0, 1}},
+    {{1.f / 4, 0, 0},
+     {-1.f / 6, -1.f / 6, -1.f / 6},
+     {-1.f / 6, 1.f / 6, -1.f / 6},
+     {1.f / 24, 1.f / 12, 1.f / 6},
+     {1.f / 24, -1.f / 12, 1.f / 6},
+     {0, 0, 1}},
+};
+
+class Winograd : public Convolution {
+ public:
+  Winograd(const schema::Convolve& op, Setup& setup, Index size)
+      : Convolution(op, setup),
+        size_(size),
+        side_(size + 2),
+        panels_(setup.kernels, depth, y.shape[3]),
+        in_floats_(round_up(depth, setup.kernels.lanes)),
+        out_floats_(round_up(y.shape[3], setup.kernels.lanes)) {
+    name = size == 2 ? "winograd 2x2" : "winograd 4x4";
+    granule = size, channel_parts = panels_.count();
+    prepare_weights(setup, 'w' + 256 * size,
+                    checked_product(side_ * side_, panels_.floats()) + out_floats_ + in_floats_);
+
+    const Index tile_bytes = checked_product(side_ * side_, in_floats_ + out_floats_, sizeof(float));
+    const Index tiles = std::max<Index>(kBlockBytes / tile_bytes, weight_bytes > 1 << 20       ? 56
+                                                                  : weight_bytes > kBlockBytes ? 30
+                                                                                               : 14);
+    size_blocks(tiles * size * size);
+    const Index most = block_rows / size * (block_columns / size);
+    in_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, in_floats_)));
+    out_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, out_floats_)));
+    spare_ = setup.reserve_scratch<float>(out_floats_);
+    a_ = setup.reserve_scratch<const float*>(most), c_ = setup.reserve_scratch<float*>(most);
+  }
+
+  void compute(const Task& task) const override {
+    const Range channels = panels_.columns(task.part, task.parts);
+    const Index tiles = ceil_div(task.rows.size(), size_) * ceil_div(task.columns.size(), size_);
+    const Index out_floats = round_up(channels.size(), task.frame.kernels.lanes);
+    const Index in_plane = plane(tiles, in_floats_), out_plane = plane(tiles, out_floats);
+    const float** a = a_.in(task.scratch);
+    float **c = c_.in(task.scratch), *in = in_.in(task.scratch), *out = out_.in(task.scratch);
+
+    for_tiles(task, [&](Index tile, Index top, Index left) {
+      a[tile] = in + tile * in_floats_, c[tile] = out + tile * out_floats;
+      transform_input(task, top, left, {in + tile * in_floats_, in_plane});
+    });
+    const float* panels = packed(task.frame) + panels_.offset(channels.begin);
+    for (Index frequency = 0; frequency < side_ * side_; ++frequency, panels += panels_.floats()) {
+      const Index tap = frequency * in_plane;
+      const float* next = frequency + 1 < side_ * side_ ? panels + panels_.floats() : nullptr;
+      task.frame.kernels.gemm({a,
+                               c,
+                               nullptr,
+                               tiles,
+                               &tap,
+                               1,
+                               depth,
+                               panels,
+                               channels.size(),
+                               frequency * out_plane,
+                               next,
+                               {-INFINITY, INFINITY}});
+    }
+    for_tiles(task, [&](Index tile, Index top, Index left) {
+      transform_output(task, top, left, {c[tile], out_plane}, channels);
+    });
+    finish(task, channels);
+  }
+
+ private:
+  // An odd number of cache lines, so that the frequencies of one tile fall into different cache sets.
+  static Index plane(Index tiles, Index floats) { return round_up(tiles * floats, 32) + 16; }
+
+  // After the frequencies' panels come the bias and a row of zeros.
+  const float* biases(const Frame& frame) const { return packed(frame) + side_ * side_ * panels_.floats(); }
+
+  template <class Body>
+  void for_tiles(const Task& task, Body body) const {
+    Index tile = 0;
+    for (Index top = task.rows.begin; top < task.rows.end; top += size_) {
+      for (Index left = task.columns.begin; left < task.columns.end; left += size_) body(tile++, top, left);
+    }
+  }
+
+  // Point at a square of pixels, or at `outside` for those that are not within the ranges.
+  template <class Pointer>
+  static void point_at(Pointer* table, Index side, const Image& image, Index top, Index left, Range rows, Range columns,
+                       Index channel, Pointer outside) {
+    for (Index row = top; row < top + side; ++row) {
+      float* start = row >= rows.begin && row < rows.end ? image.row(row) + channel : nullptr;
+      for (Index column = left; column < left + side; ++column) {
+        *table++ =
+            start && column >= columns.begin && column < columns.end ? start + column * image.pixel_stride : outside;
+      }
+    }
+  }
+
+  // Pixels that the task does not need count as zeros: in a chain they may not have been computed yet.
+  void transform_input(const Task& task, Index top, Index left, Rows<float> frequencies) const {
+    const float* pixels[36];
+    const Range rows{0, std::min(x.shape[1], vertical.reads(task.rows).end)};
+    point_at(pixels, side_, task.input, top - vertical.pad, left - horizontal.pad, rows, {0, x.shape[2]}, 0,
+             biases(task.frame) + out_floats_);
+    task.frame.kernels.winograd_input[size_ / 4]({pixels, frequencies, depth});
+  }
+
+  void transform_output(const Task& task, Index top, Index left, Rows<const float> frequencies, Range channels) const {
+    float* pixels[16];
+    const float* added[16];
+    const float* own_bias = biases(task.frame) + channels.begin;
+    const Image residual = epilogue.residual(task.frame, task.batch);
+    point_at(pixels, size_, task.output, top, left, task.rows, task.columns, channels.begin, spare_.in(task.scratch));
+    if (residual.data) point_at(added, size_, residual, top, left, task.rows, task.columns, channels.begin, own_bias);
+    task.frame.kernels.winograd_output[size_ / 4](
+        {frequencies, pixels, residual.data ? added : nullptr, own_bias, channels.size(), epilogue.clamp});
+  }
+
+  // Pack the nine taps as if each were a frequency, and then mix them, which works the same on every position.
+  void pack(const Frame& frame, float* packed) const override {
+    const Index floats = panels_.floats();
+    for (Index tap = 0; tap < 9; ++tap) {
+      panels_.fill(packed + tap * floats, {0, depth},
+                   {frame.data(weights) + weights.locate(tap, 3), weights.strides[3], weights.strides[0]});
+    }
+    typedef float Quad __attribute__((vector_size(16), aligned(4)));
+    const auto& g = kWeightTransforms[size_ / 4];
+    constexpr Index kRun = 256;
+    for (Index start = 0; start < floats; start += kRun) {
+      const Index quads = std::min(kRun, floats - start) / 4;
+      auto run = [&](Index frequency) { return reinterpret_cast<Quad*>(packed + frequency * floats + start); };
+      Quad rows[6][3][kRun / 4];
+      for (Index i = 0; i < side_; ++i) {
+        for (Index j = 0; j < 3; ++j) {
+          for (Index q = 0; q < quads; ++q)
+            rows[i][j][q] = g[i][0] * run(j)[q] + g[i][1] * run(3 + j)[q] + g[i][2] * run(6 + j)[q];
+        }
+      }
+      for (Index i = 0; i < side_; ++i) {
+        for (Index j = 0; j < side_; ++j) {
+          for (Index q = 0; q < quads; ++q)
+            run(j * side_ + i)[q] = g[j][0] * rows[i][0][q] + g[j][1] * rows[i][1][q] + g[j][2] * rows[i][2][q];
+        }
+      }
+    }
+    copy_matrix({frame.data(bias), 0, bias.strides[0]}, {packed + side_ * side_ * floats, 0, 1}, 1, y.shape[3]);
+  }
+
+  Index size_, side_;
+  Panels panels_;
+  Index in_floats_, out_floats_;
+  Slot<float> in_, out_, spare_;
+  Slot<const float*> a_;
+  Slot<float*> c_;
+};
+
+// Estimated cycles with tiles of this size, where 1 stands for the direct algorithm.
+double cycles(Index size, const Tensor& x, const Tensor& y, Index lanes) {
+  constexpr double kColdBytesPerCycle = 6;
+  const double tiles = double(y.shape[0]) * ceil_div(y.shape[1], size) * ceil_div(y.shape[2], size);
+  const double products = size == 1 ? 9 : (size + 2) * (size + 2), channels = x.shape[3];
+  const double in_vectors = ceil_div(x.shape[3], lanes), out_vectors = ceil_div(y.shape[3], lanes);
+  const double multiplying = tiles * products * out_vectors * (channels + (size == 1 ? 1 : 4)) / 2;
+  const double fetching = products * channels * out_vectors * lanes * sizeof(float) / kColdBytesPerCycle;
+  const double transforming = size == 1 ? 0 : tiles * products * (2.5 * in_vectors + 2 * out_vectors + 3);
+  return std::max(multiplying, fetching) + transforming;
+}
+
+}  // namespace
+
+StagePointer make_winograd(const schema::Convolve& op, Setup& setup) {
+  const Tensor x = setup.source(op.x, 4), y = setup.source(op.y.view, 4), weights = setup.source(op.weights, 4);
+  const std::vector<int64_t> ones{1, 1}, threes{3, 3};
+  const char* choice = std::getenv("ARMCONV_WINOGRAD");
+  if (op.geometry.kernel != threes || op.geometry.strides != ones || op.geometry.dilations != ones ||
+      weights.shape[3] != x.shape[3] || !x.has_dense_rows() || !weights.constant || !setup.source(op.bias).constant ||
+      (choice && *choice == '0')) {
+    return nullptr;
+  }
+  Index best = 1;
+  for (Index size : {2, 4}) {
+    if (cycles(size, x, y, setup.kernels.lanes) < cycles(best, x, y, setup.kernels.lanes)) best = size;
+  }
+  return best == 1 ? nullptr : std::make_unique<Winograd>(op, setup, best);
+}
+
+}  // namespace armconv

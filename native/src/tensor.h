@@ -1,0 +1,76 @@
+// A view whose bounds have been checked.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include "kernels.h"
+#include "schema.h"
+
+namespace armconv {
+
+using schema::DataType;
+using schema::Function;
+using schema::Space;
+
+constexpr int kMaxRank = 12;
+constexpr int64_t kMaxBytes = std::min<int64_t>(int64_t(1) << 40, PTRDIFF_MAX);
+
+constexpr Index element_bytes(DataType type) {
+  constexpr Index kBytes[] = {4, 2, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};
+  return kBytes[int(type)];
+}
+
+// For sizes taken from a file.
+inline Index checked_product(int64_t a, int64_t b) {
+  int64_t product;
+  require(!__builtin_mul_overflow(a, b, &product) && product >= -kMaxBytes && product <= kMaxBytes,
+          "a size is too large");
+  return Index(product);
+}
+
+template <class... Rest>
+Index checked_product(int64_t a, int64_t b, Rest... rest) {
+  return checked_product(checked_product(a, b), rest...);
+}
+
+struct Tensor {
+  Space space = Space::kArena;
+  Index index = 0;                      // Of an input or output.
+  const std::byte* constant = nullptr;  // The buffer, if it is one.
+  Index offset = 0;                     // In bytes, from the start of the arena or buffer.
+  DataType type = DataType::kFloat32;
+  int rank = 0;
+  std::array<Index, kMaxRank> shape{}, strides{};
+
+  Index size() const {
+    Index count = 1;
+    for (int axis = 0; axis < rank; ++axis) count *= shape[axis];
+    return count;
+  }
+
+  bool has_dense_rows() const { return !rank || shape[rank - 1] == 1 || strides[rank - 1] == 1; }
+  bool has_shape_of(const Tensor& other) const { return rank == other.rank && shape == other.shape; }
+
+  // How many elements lie before position `flat` of the first `axes` axes, counted in row-major order.
+  Index locate(Index flat, int axes) const {
+    Index distance = 0;
+    for (int axis = axes - 1; axis > 0; flat /= shape[axis--]) distance += flat % shape[axis] * strides[axis];
+    return axes > 0 ? distance + flat * strides[0] : 0;
+  }
+};
+
+struct Range {
+  Index begin, end;
+
+  Index size() const { return end - begin; }
+};
+
+// One of `parts` nearly equal stretches of [0, count), cut at multiples of `unit`.
+inline Range share(Index count, Index part, Index parts, Index unit = 1) {
+  if (parts == 1) return {0, count};
+  const int64_t units = (count + unit - 1) / unit;
+  return {Index(units * part / parts * unit), std::min(count, Index(units * (part + 1) / parts * unit))};
+}
+
+}  // namespace armconv
