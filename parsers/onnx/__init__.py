@@ -1,8 +1,8 @@
 """The ONNX parser. Importing a module of handlers registers them."""
 
-from armconv.errors import located
+from armconv.errors import ShapeError, located
 from armconv.files import map_file
-from armconv.graph import Graph, Origin
+from armconv.graph import Graph, Origin, TensorType
 from armconv.layers import Builder
 from armconv.parsers.onnx import (  # noqa: F401
     control,
@@ -24,6 +24,7 @@ from armconv.parsers.onnx.functions import EXPANDED
 from armconv.parsers.onnx.importer import Importer
 from armconv.parsers.onnx.model import Model
 from armconv.parsers.onnx.registry import HANDLERS
+from armconv.parsers.onnx.stale_sizes import require_whole_batches, stale_constants
 from armconv.parsers.onnx.tensors import TensorReader
 from armconv.parsers.onnx.wire import Message
 from armconv.parsers.request import Request
@@ -40,11 +41,31 @@ def parse(request: Request) -> Graph:
         with located(f"input {name!r}"):
             declared[name] = model.input_type(name)
     outputs = request.output_names(model.body.outputs, model.body.names)
+    types, tensors = request.input_types(declared), TensorReader(request.path)
+    importer = Importer(model, tensors)
+    if all(declared[name].admits(type.dims) for name, type in types.items()):
+        return _build(importer, types, outputs)
+    original = Importer(model, tensors)
+    _build(original, declared, outputs)
+
+    def stale() -> list[str]:
+        names = dict.fromkeys(stale_constants(model.body, outputs, original.shapes, importer.shapes))
+        return [f"constant {name!r} was made for the old input size" for name in names]
+
+    try:
+        graph = _build(importer, types, outputs)
+        require_whole_batches(model.body, original.shapes, importer.shapes)
+    except ShapeError as error:
+        raise ShapeError("; ".join([f"the model does not fit the new input shape: {error}", *stale()])) from error
+    request.warnings.extend(stale())
+    return graph
+
+
+def _build(importer: Importer, inputs: dict[str, TensorType], outputs: list[str]) -> Graph:
     g = Builder()
-    for name, type in request.input_types(declared).items():
+    for name, type in inputs.items():
         g.label(g.input(name, type), Origin(name))
-    results = Importer(model, TensorReader(request.path)).run(g, list(g.inputs.values()), outputs)
-    return g.finish(dict(zip(outputs, results, strict=True)))
+    return g.finish(dict(zip(outputs, importer.run(g, list(g.inputs.values()), outputs), strict=True)))
 
 
 def supported_operators() -> list[str]:

@@ -119,6 +119,9 @@ def import_average_pool(
     strides: Ints = (),
 ) -> Tensor:
     window = window_of(kernel_shape, strides, dilations, pads, auto_pad, ceil_mode)
+    if ceil_mode and count_include_pad and max(window.dilations) > 1:
+        # Undilated, this comes from PyTorch or Caffe, which leave the overhang out of the count.
+        raise UnsupportedError("dilations with ceil_mode and count_include_pad, on which runtimes disagree")
     return _pool(g, Pool("average", window, count_include_pad), x)
 
 
@@ -213,12 +216,9 @@ def import_max_unpool(
     for axis, stride in enumerate(window.strides):
         margin = window.kernel[axis] - stride - sum(window.pads[axis])
         shape.append(g.size_op("add", g.size_op("mul", g.dim(x, axis + 2), stride), margin))
+    shape = sizes_of(g, output_shape, len(shape)) if output_shape else shape
     zeros = g.expand(g.like(0, x), [g.size_product(shape)])
-    y = g.reshape(g.add(ScatterND(), zeros, g.reshape(indices, [-1, 1]), g.reshape(x, [-1])), shape)
-    if output_shape is None:
-        return y
-    sizes = zip(sizes_of(g, output_shape, len(shape)), shape, strict=True)
-    return g.pad(y, [(0, g.size_op("sub", wanted, size)) for wanted, size in sizes])
+    return g.reshape(g.add(ScatterND(), zeros, g.reshape(indices, [-1, 1]), g.reshape(x, [-1])), shape)
 
 
 @onnx_op("Col2Im", since=18)

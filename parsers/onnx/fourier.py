@@ -93,7 +93,8 @@ def import_mel_weight_matrix(
 ) -> Tensor:
     count, length = _length(constant_int(bands, "num_mel_bins")), _length(constant_int(dft_length, "dft_length"))
     hertz = np.array([constant_of(g.reshape(edge, []), "a frequency") for edge in (low, high)], float)
-    mels = np.linspace(*2595 * np.log10(1 + hertz / 700), count + 2, endpoint=False)
+    lowest, highest = 2595 * np.log10(1 + hertz / 700)
+    mels = np.linspace(lowest, highest, count + 2, endpoint=False)
     edges = (length + 1) * 700 * (10 ** (mels / 2595) - 1) // constant_int(rate, "sample_rate")
     left, peak, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
     rising, falling = (bins - left) / np.maximum(peak - left, 1), (right - bins) / np.maximum(right - peak, 1)

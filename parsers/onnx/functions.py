@@ -1,6 +1,7 @@
 """ONNX's own definitions of rare operators. The onnx package is imported only for a model that uses one."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import UNKNOWN, TensorType
@@ -17,16 +18,17 @@ EXPANDED = frozenset({
 # fmt: on
 
 
-def standard_function(node: SourceNode, opset: int, types: Sequence[TensorType | None]) -> Function:
+def standard_function(
+    node: SourceNode, attributes: Mapping[str, object], opset: int, types: Sequence[TensorType | None]
+) -> Function:
     """The body of one of the `EXPANDED` operators, for these attributes and input types."""
     import onnx
 
     try:
-        schema = onnx.defs.get_schema(node.op, opset)
+        schema: Any = onnx.defs.get_schema(node.op, opset)
     except onnx.defs.SchemaError as error:
         raise UnsupportedError(f"not defined for opset {opset} by onnx {onnx.__version__}") from error
-    given = {attribute.name for attribute in node.attributes}
-    if missing := [name for name, entry in schema.attributes.items() if entry.required and name not in given]:
+    if missing := [name for name, entry in schema.attributes.items() if entry.required and name not in attributes]:
         raise ModelError(f"attribute {missing[0]!r} is missing")
     if not schema.min_input <= len(types) <= schema.max_input or None in types[: schema.min_input]:
         raise ModelError(f"the operator cannot take these {len(types)} inputs")
@@ -39,11 +41,13 @@ def standard_function(node: SourceNode, opset: int, types: Sequence[TensorType |
 
     try:
         if versions := schema.context_dependent_function_opset_versions:
-            call = bytes(node.serialized), [describe(type) for type in types]
+            resolved = onnx.helper.make_node(node.op, node.inputs, node.outputs)
+            resolved.attribute.extend(onnx.helper.make_attribute(*entry) for entry in attributes.items())
+            call = resolved.SerializeToString(), [describe(type) for type in types]
             body = schema.get_context_dependent_function_with_opset_version(min(versions), *call)
         else:
             body = schema.get_function_with_opset_version(min(schema.function_opset_versions))
-    except (RuntimeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
+    except (RuntimeError, TypeError, ValueError, IndexError, onnx.shape_inference.InferenceError) as error:
         raise ModelError(f"the node does not fit the operator's definition: {error}") from error
     if not body:
         raise UnsupportedError("onnx has no definition for these attributes and input types")

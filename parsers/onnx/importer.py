@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from armconv.errors import ModelError, UnsupportedError, located
-from armconv.graph import FLOAT32, Origin, Tensor, TensorType
+from armconv.graph import FLOAT32, Origin, Shape, Tensor, TensorType
 from armconv.layers import Builder
 from armconv.parsers.onnx.functions import EXPANDED, standard_function
 from armconv.parsers.onnx.model import Body, Function, Model, SourceNode, deeper
@@ -59,6 +59,7 @@ class Importer:
         self.model = model
         self.tensors = tensors
         self.refusals = Refusals()
+        self.shapes: dict[str, Shape] = {}  # Of the main graph's tensors, as far as it has been built.
         self._refused: set[tuple[str, str]] = set()
         self._screened: set[Body] = set()
         self._node_count = 0
@@ -81,6 +82,9 @@ class Importer:
             if name not in body.names and name not in values:
                 raise ModelError(f"{reader} reads tensor {name!r}, which nothing defines")
             self._initializer(frame, body, name)
+        if body is self.model.body:
+            for name in values:
+                self._record(name, values[name])
         for node in nodes:
             g.sources = (frame.caller or node.name,)
             try:
@@ -94,10 +98,15 @@ class Importer:
                     values[name] = value
                     if body is self.model.body:
                         g.label(value.tensor, Origin(name))
+                        self._record(name, value)
         g.sources = sources
         if missing := [name for name in outputs if not values.get(name)]:
             raise _BlockedError if self._refused else ModelError(f"output {missing[0]!r} has no value")
         return [value for name in outputs if (value := values[name])]
+
+    def _record(self, name: str, value: Value | None) -> None:
+        if value and value.tensor.type.dims is not None:
+            self.shapes[name] = value.tensor.shape
 
     def _initializer(self, frame: _Frame, body: Body, name: str) -> None:
         try:
@@ -139,7 +148,9 @@ class Importer:
             inputs = [frame.values[name] if name else None for name in _trimmed(node.inputs)]
             if handler:
                 return self._apply(frame.g, handler, inputs, attributes, len(_trimmed(node.outputs)))
-            function = function or standard_function(node, opset, [x and x.stored_type for x in inputs])
+            function = function or standard_function(
+                node, attributes, opset, [x.stored_type if x else None for x in inputs]
+            )
             return self._call(frame, node, function, inputs, attributes)
         except UnsupportedError as error:
             self._refuse(f"{node.operator} ({error})", frame.caller or node.name)
@@ -180,7 +191,7 @@ class Importer:
     def _apply(
         g: Builder, handler: Handler, inputs: list[Value | None], attributes: dict[str, object], count: int
     ) -> list[Value]:
-        tensors = [x and (x.stored(g) if handler.stored_types else x.tensor) for x in inputs]
+        tensors = [None if x is None else x.stored(g) if handler.stored_types else x.tensor for x in inputs]
         results = handler(g, tensors, attributes, count)
         if len(results) < count:
             raise UnsupportedError(f"{count} outputs")

@@ -40,7 +40,9 @@ def import_gather_nd(g: Builder, x: Tensor, indices: Tensor, *, batch_dims: int 
         if not 0 < batch_dims < indices.rank:
             raise ShapeError(f"indices {indices.type} cannot have {batch_dims} batch axes")
         shape = [*g.dims(indices)[:-1], 1]
-        indices = g.concat([*(g.expand(positions(g, indices, i), shape) for i in range(batch_dims)), indices], -1)
+        indices = g.concat(
+            [*(g.expand(positions(g, indices, i), shape) for i in range(batch_dims)), g.cast(indices, INT64)], -1
+        )
     return g.add(GatherND(), x, indices)
 
 

@@ -38,9 +38,9 @@ def import_gemm(
     transA: bool = False,
     transB: bool = False,
 ) -> Tensor:
-    require_rank(a, 2, "A")
     require_rank(b, 2, "B")
-    a, weights = g.transpose(a, (1, 0)) if transA else a, b if transB else g.transpose(b, (1, 0))
+    a = g.move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    weights = b if transB else g.transpose(b, (1, 0))
     c = _scaled(g, c, beta) if c and beta else None
     is_bias = c is not None and alpha == 1 and c.type.is_static and c.type.dims == weights.shape[:1]
     if b.data is None:

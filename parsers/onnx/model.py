@@ -59,7 +59,6 @@ class Attribute:
 
 class SourceNode:
     def __init__(self, message: Message, depth: int) -> None:
-        self.serialized = message.data
         self.inputs, self.outputs = message.texts(1), message.texts(2)
         self.op, self.domain, self.overload = message.text(4), _domain(message.text(7)), message.text(8)
         self.name = message.text(3) or next(filter(None, self.outputs), self.op)

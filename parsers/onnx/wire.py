@@ -30,7 +30,6 @@ class Message:
     """Fields by number. The singular accessors give the last occurrence, or protobuf's default."""
 
     def __init__(self, data: memoryview) -> None:
-        self.data = data
         self.fields: dict[int, list[int | memoryview]] = {}
         at = 0
         while at < len(data):
