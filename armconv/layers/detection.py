@@ -205,4 +205,4 @@ class DetectionOutput(Layer):
                     eligible[_best_first(own)[self.top_k :]] = False
                 kept[label] = suppress(boxes[:, label], own, eligible, self.overlap_threshold, len(own), self.decay)
         pairs = _pairs(kept)
-        return pairs[np.sort(_best_first(scores[pairs[:, 1], pairs[:, 0]])[: self.keep_top_k])]
+        return pairs.take(np.sort(_best_first(scores[pairs[:, 1], pairs[:, 0]])[: self.keep_top_k]), axis=0)

@@ -12,6 +12,7 @@ from armconv.errors import ModelError, UnsupportedError, located
 from armconv.files import map_file
 from armconv.graph import Array
 from armconv.parsers.caffe.prototxt import V0_ADVICE
+from armconv.parsers.detect import refuse_foreign
 
 _Field = descriptor_pb2.FieldDescriptorProto
 _LEGACY_DIMS = ("num", "channels", "height", "width")
@@ -51,6 +52,7 @@ def read_blobs(path: Path) -> dict[str, list[Array]]:
     content = map_file(path)
     if content[:4] == b"\x89HDF":
         raise UnsupportedError("these weights are HDF5; save them from Caffe as a binary .caffemodel")
+    refuse_foreign(path)
     try:
         net = _net_class().FromString(memoryview(content))
     except message.DecodeError as error:

@@ -40,11 +40,11 @@ def parse_text(text: str) -> Message:
 
 def _message(tokens: text_format.Tokenizer, closer: str | None, depth: int) -> Message:
     if depth > _MAX_NESTING:
-        raise tokens.ParseError("messages are nested too deeply")
+        raise ModelError(f"messages are nested more than {_MAX_NESTING} deep")
     message: Message = {}
     while not (tokens.TryConsume(closer) if closer else tokens.AtEnd()):
         if tokens.AtEnd():
-            raise tokens.ParseError(f"the file ends before a closing {closer!r}; it may be truncated")
+            raise ModelError(f"the file ends before a closing {closer!r}; it may be truncated")
         values = message.setdefault(tokens.ConsumeIdentifier(), [])
         if tokens.token not in ("{", "<"):
             tokens.Consume(":")
@@ -64,7 +64,7 @@ def _value(tokens: text_format.Tokenizer, depth: int) -> Message | str:
     if token.startswith(("'", '"')):
         return tokens.ConsumeString()
     if token in ("", "}", ">", "]", ",", ":"):
-        raise tokens.ParseError("a value is missing")
+        raise ModelError(f"a field has no value before {repr(token) if token else 'the end of the file'}")
     tokens.NextToken()
     return _message(tokens, "}" if token == "{" else ">", depth + 1) if token in ("{", "<") else token
 

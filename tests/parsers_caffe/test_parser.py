@@ -1,0 +1,126 @@
+"""Small nets, against OpenCV where it agrees with Caffe and against the layers' rules elsewhere."""
+
+import cv2
+import numpy as np
+import pytest
+
+from armconv.errors import ModelError, UnsupportedError
+from armconv.parsers.caffe import parse
+from armconv.parsers.request import Request
+from samples.export import encode_caffemodel
+from tests.support import ROOT, assert_close, evaluate, normal
+
+X = normal(2, 4, 7, 6)
+
+
+def layer(kind, settings="", bottoms="x", tops="y"):
+    wires = [f'bottom: "{name}"' for name in bottoms] + [f'top: "{name}"' for name in tops]
+    return f'layer {{ name: "{kind}" type: "{kind}" {" ".join(wires)} {settings} }}\n'
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(text, blobs=None, inputs=None, **options):
+        inputs = inputs or {"x": X}
+        header = "".join(f'input: "{name}" input_shape {{ dim: {list(x.shape)} }}\n' for name, x in inputs.items())
+        (tmp_path / "net.prototxt").write_text(header + text)
+        if blobs:
+            (tmp_path / "net.caffemodel").write_bytes(encode_caffemodel(blobs))
+        return evaluate(parse(Request(tmp_path / "net.prototxt", **options)), inputs)
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "shapes"),
+    [
+        ("Convolution", "convolution_param { num_output: 6 kernel_size: 3 pad: 1 group: 2 }", [(6, 2, 3, 3), (6,)]),
+        (
+            "Deconvolution",
+            "convolution_param { num_output: 6 kernel_size: 3 stride: 2 group: 2 }",
+            [(4, 3, 3, 3), (6,)],
+        ),
+        ("InnerProduct", "inner_product_param { num_output: 3 }", [(3, 168), (3,)]),
+        ("Pooling", "pooling_param { pool: AVE kernel_size: 3 stride: 2 pad: 1 }", []),
+        ("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", []),
+        ("LRN", "lrn_param { local_size: 3 alpha: 0.5 beta: 0.75 }", []),
+        ("Scale", "scale_param { bias_term: true }", [(4,), (4,)]),
+        ("PReLU", "", [(4,)]),
+        ("Permute", "permute_param { order: 0 order: 2 order: 3 order: 1 }", []),
+    ],
+)
+def test_layers_match_opencv(run, tmp_path, kind, settings, shapes):
+    y = run(layer(kind, settings), {kind: [normal(*shape) for shape in shapes]})["y"]
+    net = cv2.dnn.readNetFromCaffe(str(tmp_path / "net.prototxt"), str(tmp_path / "net.caffemodel"))
+    net.setInput(X)
+    assert_close(y, net.forward())
+
+
+def test_unpooling_returns_each_maximum_to_its_place(run):
+    x = normal(2, 3, 4, 6)
+    text = layer("Pooling", "pooling_param { kernel_size: 2 stride: 2 }", "x", "pm") + layer("Upsample", "", "pm")
+    cells = x.reshape(2, 3, 2, 2, 3, 2)
+    assert_close(
+        run(text, inputs={"x": x})["y"], (cells * (cells == cells.max((3, 5), keepdims=True))).reshape(x.shape)
+    )
+
+
+def test_lstm_resets_where_the_flag_is_zero(run):
+    x, flags, blobs = normal(3, 2, 5), np.float32([[0, 0], [1, 0], [1, 1]]), [normal(8, 5), normal(8), normal(8, 2)]
+    hidden, cell, expected = np.zeros((2, 2), np.float32), 0, []
+    for step, flag in zip(x, flags[..., None], strict=True):
+        total = step @ blobs[0].T + blobs[1] + flag * hidden @ blobs[2].T
+        admit, retain, emit = np.split(1 / (1 + np.exp(-total[:, :6])), 3, 1)
+        cell = flag * retain * cell + admit * np.tanh(total[:, 6:])
+        expected.append(hidden := emit * np.tanh(cell))
+    text = layer("LSTM", "recurrent_param { num_output: 2 }", "xc")
+    assert_close(run(text, {"LSTM": blobs}, {"x": x, "c": flags})["y"], np.stack(expected))
+
+
+def test_an_in_place_layer_writes_through_a_view(run):
+    text = layer("Flatten", tops="f") + layer("ReLU", "", "f", "f") + layer("Dropout")
+    assert_close(run(text)["y"], np.maximum(X, 0))
+
+
+def test_a_training_net_takes_a_shape_for_its_data_layer(tmp_path):
+    path = tmp_path / "train.prototxt"
+    path.write_text(layer("Data", "", "", "xl") + layer("AbsVal") + layer("SoftmaxWithLoss", "", "yl", "z"))
+    graph = parse(Request(path, input_shapes={"x": X.shape}))
+    assert (list(graph.inputs), list(graph.outputs)) == (["x"], ["y"])
+
+
+def test_one_error_lists_what_is_unsupported_and_a_cut_avoids_it(run):
+    text = layer("AbsVal") + layer("Odd", "", "y", "z") + layer("Dropout", "dropout_param { scale_train: 0 }", "z", "w")
+    with pytest.raises(UnsupportedError, match=r"(?s)Odd.*scale_train"):
+        run(text)
+    assert_close(run(text, outputs=["y"])["y"], np.abs(X))
+
+
+def test_random_fillers_are_seeded_and_warned_of(run):
+    text = layer("InnerProduct", 'inner_product_param { num_output: 3 weight_filler { type: "xavier" } }')
+    assert_close(run(text, warnings=(warnings := []))["y"], run(text)["y"], 0)
+    assert "no .caffemodel" in warnings[0]
+
+
+@pytest.mark.parametrize(
+    ("text", "blobs", "cause"),
+    [
+        ("layer { name: ", None, "no value"),
+        (layer("ReLU", bottoms="q"), None, "no earlier layer"),
+        (layer("ReLU", "relu_param { negative_slope: steep }"), None, "cannot be 'steep'"),
+        (layer("PReLU"), {"PReLU": [normal(5)]}, r"needs \[4\]"),
+        (layer("BatchNorm"), {"other": [normal(5)]}, "nothing under this name"),
+        (layer("InnerProduct", "inner_product_param { num_output: 2000000000 }"), None, "generated values"),
+    ],
+)
+def test_bad_nets_name_the_cause(run, text, blobs, cause):
+    with pytest.raises(ModelError, match=cause):
+        run(text, blobs)
+
+
+def test_a_prototxt_saved_on_windows_is_found_from_its_weights(tmp_path):
+    sample, inputs = ROOT / "samples" / "digits.prototxt", {"image": normal(1, 1, 8, 8) * 99}
+    text = "# réseau\n" + sample.read_text().replace(" ", "\t")
+    (tmp_path / "deploy.PROTOTXT").write_text(text, "utf-8-sig", newline="\r\n")
+    (weights := tmp_path / "iter 9.caffemodel").write_bytes(sample.with_suffix(".caffemodel").read_bytes())
+    assert_close(*(evaluate(parse(Request(path)), inputs)["probabilities"] for path in (weights, sample)))
