@@ -8,19 +8,21 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
+import numpy as np
+
 from armconv.graph import Graph, Layer, Node, Tensor
 from armconv.graph.shapes import inverse_permutation, is_static
-from armconv.layers import Builder, Dense, QuantizedWeighted, Reshape, Softmax, TopK, Transpose
+from armconv.layers import Builder, Conv, Dense, Pad, Pool, QuantizedWeighted, Reshape, Softmax, TopK, Transpose
 from armconv.passes.driver import MOST_ORIGINS, substitute
 from armconv.passes.layouts import arrange, cost, is_reshape, move_past, untransposed
-from armconv.passes.matching import value_readers
+from armconv.passes.matching import constant_operand, is_private, op_of, value_readers
 from armconv.passes.rules import Outcome, Skip, rewrite
 from armconv.passes.sizes import constant_target
 
 
 @rewrite(Transpose, producer=Transpose, shared=True)
 def merge_transposes(g: Builder, node: Node, inner: Node) -> Outcome:
-    if cost(inner) and not cost(node) and any(reader is not node for reader in value_readers(inner.output)):
+    if cost(inner) and not cost(node) and not is_private(inner.output):
         return Skip("a reshape would become a second transpose")
     first, second = inner.layer_as(Transpose).permutation, node.layer_as(Transpose).permutation
     return g.transpose(inner.inputs[0], [first[axis] for axis in second])
@@ -74,6 +76,24 @@ def fold_transpose_into_weights(g: Builder, node: Node, flatten: Node) -> Outcom
     permuted = weights.data.reshape(len(weights.data), *row).transpose(order).reshape(weights.data.shape)
     rows = g.reshape(source, target, copy_zeros=0 in target)
     return g.add(node.layer, rows, g.constant(permuted, quant=weights.quant), *others)
+
+
+@rewrite((Conv, Pool), producer=Transpose)
+def move_transpose_back(g: Builder, node: Node, transpose: Node) -> Outcome:
+    """The transpose of a network's input cancels nothing, and would keep a border or scale from being folded."""
+    between, permutation = transpose.inputs[0].producer, transpose.layer_as(Transpose).permutation
+    if not between or not is_private(transpose.inputs[0]) or any(x.data is None for x in between.inputs[1:]):
+        return Skip("no layer of one variable comes before")
+    x, *constants = between.inputs
+    scales = isinstance(node.layer, Conv) and op_of(between.output) in ("mul", "div") and constant_operand(between)
+    if not (scales or (between.layer == Pad() and np.min(np.asarray(constants[0].data), initial=0) == 0)):
+        return Skip("it is no scale or added border")
+    early = g.transpose(g.transpose(x, permutation), inverse_permutation(permutation))
+    g.sources = between.sources
+    if not (moved := move_past(g, between, [early, *constants])):
+        return Skip("a rank is unknown")
+    g.sources = node.sources
+    return g.add(node.layer, arrange(g, moved[0], permutation), *node.inputs[1:])
 
 
 @rewrite(Transpose)
@@ -161,5 +181,5 @@ def _cost_of(tensors: Sequence[Tensor]) -> int:
 
 
 RULES = (merge_transposes, move_transpose)
-FINAL_RULES = (fold_transpose_into_weights, turn_transpose_into_reshape)
+FINAL_RULES = (fold_transpose_into_weights, move_transpose_back, turn_transpose_into_reshape)
 """These end a transpose where it stands, so they wait until it has had its chance to cancel."""
