@@ -31,6 +31,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
 
 
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as file:
+        file.write(text.encode())
+
+
 def refuse_overwriting(outputs: Iterable[Path], inputs: Iterable[Path]) -> None:
     """Raise if an output is one of the inputs or another output, under any name."""
     taken = {_identity(path): f"the input {path}" for path in inputs}

@@ -11,7 +11,7 @@ import numpy as np
 from armconv.graph import Array, Node
 from armconv.program.views import DataType
 from armconv.runtime.backend import Segment
-from armconv.runtime.library import Memory, check, library
+from armconv.runtime.library import Memory, check, instruction_set, library
 from armconv.runtime.lowering import lower, obstacle
 from armconv.serializer.acnn import Executable, constant_key
 
@@ -25,6 +25,11 @@ class NativeBackend:
 
     def declines(self, node: Node) -> str | None:
         return obstacle(node)
+
+    def describe(self) -> dict[str, object]:
+        """What this machine gives the backend."""
+        with self.contexts.borrowed() as context:
+            return {"instruction_set": instruction_set(), "threads": library().armconv_context_threads(context)}
 
     def compile(self, segment: Segment) -> "NativeModel":
         lowered = lower(segment)

@@ -38,6 +38,11 @@ class TensorInfo:
         shape = None if type.dims is None else tuple(None if size is UNKNOWN else size for size in type.dims)
         return cls(name, type.dtype, shape, type.quant)
 
+    @property
+    def type(self) -> TensorType:
+        dims = None if self.shape is None else tuple(UNKNOWN if size is None else size for size in self.shape)
+        return TensorType(self.dtype, dims, self.quantization)
+
 
 def describe_ports(graph: Graph, ports: Mapping[str, Tensor]) -> list[TensorInfo]:
     """The graph's inputs or outputs as users see them: without its variables."""
@@ -88,9 +93,7 @@ class Network:
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
         """The outputs by name, in the source model's order. The caller owns the arrays."""
-        if inputs.keys() != self._types.keys():
-            raise InputError(f"the model takes inputs {list(self._types)}, but was given {list(inputs)}")
-        arrays = {name: _fitted(name, inputs[name], type) for name, type in self._types.items()}
+        arrays = self.fitted(inputs)
         if not self._stateful:
             return self._run(arrays)
         with self._state_lock:
@@ -98,10 +101,19 @@ class Network:
             self._state = {name: outputs.pop(name) for name in self._state}
         return outputs
 
+    def fitted(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+        """The inputs in the model's order and types. Raises InputError if they do not fit."""
+        if inputs.keys() != self._types.keys():
+            raise InputError(f"the model takes inputs {list(self._types)}, but was given {list(inputs)}")
+        return {name: _fitted(name, inputs[name], type) for name, type in self._types.items()}
+
+    def runner_for(self, arrays: Mapping[str, Array]) -> Runner:
+        """What runs fitted inputs of these shapes."""
+        return self._fixed or self._plan_for(tuple((name, x.shape) for name, x in arrays.items()))
+
     def _run(self, arrays: Mapping[str, Array]) -> dict[str, Array]:
         try:
-            run = self._fixed or self._plan_for(tuple((name, x.shape) for name, x in arrays.items()))
-            return dict(zip(self._output_names, run(list(arrays.values())), strict=True))
+            return dict(zip(self._output_names, self.runner_for(arrays)(list(arrays.values())), strict=True))
         except ShapeError as error:
             raise InputError(f"the inputs do not fit the model: {error}") from error
 

@@ -1,0 +1,3 @@
+from armconv.cli import main
+
+main(prog_name="armconv")

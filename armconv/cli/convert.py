@@ -1,0 +1,44 @@
+"""armconv convert"""
+
+from pathlib import Path
+
+import click
+
+from armconv.api import Conversion, write_model
+from armconv.cli.command import Report, command, vars_of
+from armconv.cli.options import OUTPUT_FILE, Source, files_written, source_options
+from armconv.cli.terminal import Line, Styled, deployment_fact, facts, port_facts, size_text, state_facts
+from armconv.errors import UnsupportedError
+from armconv.files import refuse_overwriting
+
+
+@command
+@source_options
+@click.option("-o", "--output", type=OUTPUT_FILE, help="The file to write. The default is MODEL with .acnn.")
+@click.option("--deployable", is_flag=True, help="Fail unless the result can run without Python.")
+def convert(source: Source, output: Path | None, deployable: bool) -> Report:
+    """Convert a model to an .acnn file.
+
+    MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
+    """
+    model = source.read()
+    if output is None:
+        output = source.model.with_suffix(".acnn")
+        refuse_overwriting([output, *files_written(click.get_current_context())], model.files)
+    if deployable and (obstacle := model.deployed().obstacle):
+        raise UnsupportedError(f"{source.model}: it cannot run without Python: {obstacle}")
+    conversion = write_model(model, output)
+    return Report(_lines(conversion), vars_of(conversion))
+
+
+def _lines(conversion: Conversion) -> list[Line]:
+    rewrites = [f"{count} x {name.replace('_', ' ')}" for name, count in conversion.rewrites.items()]
+    rows = [
+        ("Layers", f"{conversion.layers_before} in the source, {conversion.layers_after} after conversion"),
+        *(("" if index else "Rewrites", text) for index, text in enumerate(rewrites)),
+        *port_facts(conversion.inputs, conversion.outputs),
+        *state_facts(conversion.states),
+    ]
+    if conversion.deployable or conversion.obstacle:
+        rows.append(deployment_fact(conversion.obstacle))
+    return [Styled(f"Wrote {conversion.output} ({size_text(conversion.file_bytes)})", "green"), *facts(rows)]

@@ -1,0 +1,185 @@
+"""The options that several commands share. Each group reaches its command as one object."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from functools import wraps
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import click
+
+from armconv.cli.terminal import warn
+from armconv.data import ImageOptions, TensorReader
+from armconv.graph import Array
+from armconv.model import Model, read_model
+from armconv.runtime import Network
+
+Function: TypeAlias = Callable[..., Any]
+Decorator: TypeAlias = Callable[[Function], Function]
+
+# Whether a path can be read or written is found by trying, which gives the right message and exit status.
+INPUT_FILE = click.Path(readable=False, dir_okay=True, path_type=Path)
+OUTPUT_FILE = click.Path(readable=False, dir_okay=True, path_type=Path)
+OUTPUT_FILE.name = INPUT_FILE.name = "file"
+TENSOR_FILE = click.types.FuncParamType(str)
+TENSOR_FILE.name = "[NAME=]FILE"
+
+
+def files_read(context: click.Context) -> list[Path]:
+    """With every reading of NAME=FILE, since both parts may hold an equals sign."""
+    parts = [spec.split("=") for spec in _values(context, TENSOR_FILE)]
+    tensors = [Path("=".join(words[start:])) for words in parts for start in range(len(words))]
+    return [*_values(context, INPUT_FILE), *tensors, *(file for path in tensors for file in path.glob("*put_*.pb"))]
+
+
+def files_written(context: click.Context) -> list[Path]:
+    return list(_values(context, OUTPUT_FILE))
+
+
+def _values(context: click.Context, type: object) -> Iterator[Any]:
+    for parameter in context.command.params:
+        if parameter.type is type and (value := context.params.get(parameter.name or "")):
+            yield from value if parameter.multiple else [value]
+
+
+def _group(name: str, cls: type, *parameters: Decorator) -> Decorator:
+    """Adds the `parameters` to a command, which gets them as the fields of a `cls` in its argument `name`."""
+
+    def decorate(function: Function) -> Function:
+        @wraps(function)
+        def gather(**arguments: Any) -> Any:
+            values = {field.name: arguments.pop(field.name) for field in fields(cls)}
+            return function(**{name: cls(**values)}, **arguments)
+
+        result: Function = gather
+        for parameter in reversed(parameters):
+            result = parameter(result)
+        return result
+
+    return decorate
+
+
+def _shapes(_context: click.Context, _option: click.Parameter, specs: Sequence[str]) -> dict[str, tuple[int, ...]]:
+    shapes = {}
+    for spec in specs:
+        name, _, text = spec.rpartition("=")
+        sizes = text.strip("[]() ").replace("x", " ").replace(",", " ").split()
+        if not name or not all(size.isdecimal() for size in sizes):
+            raise click.BadParameter(f"{spec!r} is not of the form NAME=1,3,224,224")
+        if name in shapes:
+            raise click.BadParameter(f"input {name!r} is given twice")
+        shapes[name] = tuple(map(int, sizes))
+    return shapes
+
+
+def _reals(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[float, ...]:
+    try:
+        values = () if text is None else tuple(map(float, text.split(",")))
+    except ValueError:
+        values = (math.nan,)
+    if not all(map(math.isfinite, values)):
+        raise click.BadParameter(f"{text!r} is not a number, or several with commas between them")
+    return values
+
+
+@dataclass(frozen=True)
+class Source:
+    model: Path
+    weights: Path | None
+    input_shapes: Mapping[str, tuple[int, ...]]
+    output_names: Sequence[str]
+    optimize: bool
+
+    def read(self) -> Model:
+        model = read_model(
+            self.model,
+            weights=self.weights,
+            input_shapes=self.input_shapes,
+            outputs=self.output_names,
+            optimize=self.optimize,
+        )
+        for warning in model.request.warnings:
+            warn(f"{self.model}: {warning}")
+        return model
+
+
+source_options = _group(
+    "source",
+    Source,
+    click.argument("model", type=INPUT_FILE),
+    click.argument("weights", type=INPUT_FILE, required=False),
+    click.option(
+        "--input-shape",
+        "input_shapes",
+        multiple=True,
+        callback=_shapes,
+        metavar="NAME=1,3,224,224",
+        help="Fix or change the shape of an input. Repeatable.",
+    ),
+    click.option(
+        "--output-name",
+        "output_names",
+        multiple=True,
+        metavar="TENSOR",
+        help="Compute this tensor in place of the model's outputs. Repeatable.",
+    ),
+    click.option("--no-optimize", "optimize", flag_value=False, default=True, help="Keep the layers as parsed."),
+)
+
+
+@dataclass(frozen=True)
+class Feeds:
+    specs: Sequence[str]
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    bgr: bool
+
+    def read(self, network: Network) -> dict[str, Array]:
+        types = {x.name: x.type for x in network.inputs}
+        reader = TensorReader(types, images=ImageOptions(self.mean, self.std, self.bgr))
+        inputs = reader.read(self.specs)
+        for note in reader.notes:
+            warn(note, "note")
+        return inputs
+
+
+feed_options = _group(
+    "feeds",
+    Feeds,
+    click.option(
+        "-i",
+        "--input",
+        "specs",
+        type=TENSOR_FILE,
+        multiple=True,
+        help="An input: .npy, .npz, .pb, a test_data_set folder, raw .bin, text or an image. Repeatable.",
+    ),
+    click.option("--mean", callback=_reals, metavar="M[,M,M]", help="Subtract this from an image's 0..255 pixels."),
+    click.option("--std", callback=_reals, metavar="S[,S,S]", help="Then divide by this."),
+    click.option("--bgr", is_flag=True, help="Order an image's channels blue, green, red."),
+)
+
+
+@dataclass(frozen=True)
+class Engine:
+    backend: str
+    threads: int | None
+
+    def load(self, model: Model) -> Network:
+        return model.network(backend=self.backend, threads=self.threads)
+
+    def report_fallbacks(self, network: Network) -> list[str]:
+        """The layers that NumPy ran although another backend was asked for."""
+        fallbacks = network.fallbacks if network.backends[0].name != "numpy" else []
+        if fallbacks:
+            warn(f"{len(fallbacks)} layer(s) ran on NumPy: {', '.join(map(repr, fallbacks))}")
+        return fallbacks
+
+
+engine_options = _group(
+    "engine",
+    Engine,
+    click.option("--backend", default="native", metavar="NAME", help="native (the default), numpy, or a list: a,b."),
+    click.option("--threads", type=click.IntRange(1), metavar="N", help="The default is one per usable core."),
+)

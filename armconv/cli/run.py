@@ -1,0 +1,143 @@
+"""armconv run"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import click
+import numpy as np
+
+from armconv.cli.command import Report, command, vars_of
+from armconv.cli.options import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    TENSOR_FILE,
+    Engine,
+    Feeds,
+    Source,
+    engine_options,
+    feed_options,
+    files_read,
+    source_options,
+)
+from armconv.cli.terminal import Line, Styled, table, warn
+from armconv.compare import Comparison, Tolerance, compare, real_values
+from armconv.data import Prediction, TensorReader, top_classes, write_folder, write_tensors
+from armconv.errors import UnsupportedError
+from armconv.graph import Array, TensorType
+from armconv.model import Model
+from armconv.parsers.stored import with_every_tensor
+
+_SHOWN_VALUES = 10
+
+
+@command
+@source_options
+@feed_options
+@click.option("-o", "--output", type=OUTPUT_FILE, help="Save the outputs as .npz, or a single one as .npy.")
+@click.option("--expect", type=TENSOR_FILE, multiple=True, help="Exit with 1 unless the outputs match. Repeatable.")
+@click.option("--atol", type=float, help="Default: 1e-4 of the largest expected value; 0 for integers.")
+@click.option("--rtol", type=float, default=0.0, help="Also allow this share of each expected value.")
+@click.option("--equal-nan", is_flag=True, help="Let NaN pass where NaN is expected.")
+@click.option("--labels", type=INPUT_FILE, help="Class names, one a line: print the top classes.")
+@click.option("--top", type=click.IntRange(1), default=5, metavar="K", help="How many classes to print.")
+@click.option("--dump", type=OUTPUT_FILE, metavar="DIR", help="Save every intermediate tensor under its source name.")
+@engine_options
+@click.option("--no-fallback", is_flag=True, help="Fail if any layer is left to NumPy.")
+def run(
+    source: Source,
+    feeds: Feeds,
+    engine: Engine,
+    output: Path | None,
+    expect: Sequence[str],
+    atol: float | None,
+    rtol: float,
+    equal_nan: bool,
+    labels: Path | None,
+    top: int,
+    dump: Path | None,
+    no_fallback: bool,
+) -> Report:
+    """Run a model, and print, save or check its outputs.
+
+    MODEL is an .acnn file or any source model.
+    """
+    tolerance = Tolerance(atol, rtol, equal_nan)
+    model = source.read()
+    network = engine.load(model)
+    inputs = feeds.read(network)
+    outputs = network.run(inputs)
+    if no_fallback and network.fallbacks:
+        raise UnsupportedError(f"{source.model}: these layers run on NumPy: {', '.join(map(repr, network.fallbacks))}")
+    types = {y.name: y.type.with_shape(outputs[y.name].shape) for y in network.outputs}
+    data: dict[str, object] = {
+        "outputs": [_statistics(name, y) for name, y in outputs.items()],
+        "fallbacks": engine.report_fallbacks(network),
+    }
+    lines = table(("Output", "Type", "Values"), ((name, str(types[name]), _values(y)) for name, y in outputs.items()))
+    comparisons = _compared(outputs, types, expect, tolerance) if expect else {}
+    if labels:
+        scores = {name: real_values(y, types[name].quant) for name, y in outputs.items()}
+        data["classes"] = predictions = top_classes(scores, labels, top)
+        lines += ["", *_class_table(predictions)]
+    if output:
+        write_tensors(output, outputs)
+    if dump:
+        data["dumped"] = paths = _dump(dump, source, model, engine, inputs)
+        lines += ["", f"Saved {len(paths)} tensors in {dump}"]
+    if not expect:
+        return Report(lines, data)
+    lines += ["", *(_verdict(name, comparison) for name, comparison in comparisons.items())]
+    data["comparisons"] = [{"name": name, "passed": c.passed, **vars_of(c)} for name, c in comparisons.items()]
+    return Report.of_check(lines, data, all(comparison.passed for comparison in comparisons.values()))
+
+
+def _compared(
+    outputs: Mapping[str, Array], types: Mapping[str, TensorType], specs: Sequence[str], tolerance: Tolerance
+) -> dict[str, Comparison]:
+    expected = TensorReader(types, "output").read(specs)
+    if unchecked := [name for name in outputs if name not in expected]:
+        warn(f"nothing is expected of output {', '.join(map(repr, unchecked))}")
+    comparisons = {}
+    for name, truth in expected.items():
+        quant = types[name].quant if truth.dtype.kind == "f" else None
+        if quant:
+            warn(f"output {name!r} is dequantised, since real values are expected of it", "note")
+        comparisons[name] = compare(real_values(outputs[name], quant), truth, tolerance)
+    return comparisons
+
+
+def _dump(folder: Path, source: Source, model: Model, engine: Engine, inputs: Mapping[str, Array]) -> dict[str, Path]:
+    """From a run of its own, without the passes where possible, since they fuse tensors away."""
+    if model.rewrites:
+        model = replace(source, optimize=False).read()
+    network = engine.load(replace(model, graph=with_every_tensor(model.graph), stored=None))
+    return write_folder(folder, network.run(inputs), keep=files_read(click.get_current_context()))
+
+
+def _statistics(name: str, y: Array) -> dict[str, object]:
+    extremes = {"min": y.min().item(), "max": y.max().item()} if y.size else {}
+    values = {"values": y.tolist()} if y.size <= _SHOWN_VALUES else {}
+    return {"name": name, "dtype": y.dtype, "shape": y.shape, **extremes, **values}
+
+
+def _values(y: Array) -> str:
+    def text(value: np.generic) -> str:
+        return f"{value:.4g}" if y.dtype.kind == "f" else str(value)
+
+    if y.size <= _SHOWN_VALUES:
+        return " ".join(map(text, y.flat))
+    return f"from {text(y.min())} to {text(y.max())}"
+
+
+def _class_table(predictions: Sequence[Prediction]) -> list[Line]:
+    rows = [(f"{p.output}[{p.item}]", str(p.index), f"{p.score:.4f}", p.label) for p in predictions]
+    start = 0 if len({row[0] for row in rows}) > 1 else 1
+    return table(("Item", ">Class", ">Score", "Label")[start:], (row[start:] for row in rows))
+
+
+def _verdict(name: str, comparison: Comparison) -> Line:
+    if comparison.passed:
+        return Styled(f"PASS {name}: the largest error is {comparison.max_absolute_error:.3g}", "green")
+    limit = "" if comparison.atol is None else f" (atol {comparison.atol:.3g})"
+    return Styled(f"FAIL {name}: {comparison.problem}{limit}", "red")

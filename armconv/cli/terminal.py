@@ -1,0 +1,76 @@
+"""Printing. Everything passes through `printable`, so that a name from a model cannot steer the terminal."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import click
+
+from armconv.runtime import TensorInfo
+
+_WIDEST_CELL = 60
+_COLORS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+@dataclass(frozen=True)
+class Styled:
+    text: str
+    color: str | None = None
+    bold: bool = True
+
+
+Line: TypeAlias = str | Styled
+
+
+def printable(text: str) -> str:
+    return "".join(char if char.isprintable() else char.encode("unicode_escape").decode() for char in text)
+
+
+def echo(line: Line) -> None:
+    styled = line if isinstance(line, Styled) else Styled(line, bold=False)
+    click.secho(printable(styled.text), fg=styled.color, bold=styled.bold or None)
+
+
+def warn(message: str, level: str = "warning") -> None:
+    """A message on stderr. Only lines that it indents, as lists do, stay lines of their own."""
+    text = "\n  ".join(map(printable, message.split("\n  ")))
+    click.echo(f"{click.style(level, fg=_COLORS[level], bold=True)}: {text}", err=True)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> list[Line]:
+    """Aligned columns; a title that starts with > aligns its column to the right. Long cells push, and are not cut."""
+    titles, *body = cells = [[title.lstrip(">") for title in header], *([*map(printable, row)] for row in rows)]
+    widths = [min(_WIDEST_CELL, max(map(len, column))) for column in zip(*cells, strict=True)]
+    formats = [f"{'>' if title.startswith('>') else '<'}{width}" for title, width in zip(header, widths, strict=True)]
+    first, *rest = ("  ".join(map(format, row, formats)).rstrip() for row in (titles, *body))
+    return [Styled(first), *rest] if first else [*rest]
+
+
+def facts(rows: Iterable[tuple[str, str]]) -> list[Line]:
+    return table(("", ""), rows)
+
+
+def port_facts(inputs: Iterable[TensorInfo], outputs: Iterable[TensorInfo]) -> list[tuple[str, str]]:
+    ports = (("Input", inputs), ("Output", outputs))
+    return [(role, f"{port.name}  {port.type}") for role, infos in ports for port in infos]
+
+
+def deployment_fact(obstacle: str) -> tuple[str, str]:
+    return "Deployable", f"no: {obstacle}" if obstacle else "yes, it runs without Python"
+
+
+def state_facts(states: Sequence[str]) -> list[tuple[str, str]]:
+    advice = "they start fresh on every run, unless it is loaded with stateful=True"
+    return [("State", f"{len(states)} variable(s); {advice}")] if states else []
+
+
+def size_text(count: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if count < 1024:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1024
+    return f"{count:.2f} GiB"
+
+
+def count_text(count: int | None) -> str:
+    return "?" if count is None else f"{count:,}"

@@ -1,0 +1,17 @@
+"""Tensors in files: reading what people have, matching it to a model's inputs or outputs, and saving results."""
+
+from armconv.data.images import ImageOptions
+from armconv.data.labels import Prediction, top_classes
+from armconv.data.reader import TensorReader
+from armconv.data.synthetic import random_inputs
+from armconv.data.writing import write_folder, write_tensors
+
+__all__ = [
+    "ImageOptions",
+    "Prediction",
+    "TensorReader",
+    "random_inputs",
+    "top_classes",
+    "write_folder",
+    "write_tensors",
+]

@@ -1,0 +1,150 @@
+"""Match the files that a user names to a model's inputs or outputs."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from armconv.data.formats import read_numpy, read_onnx_tensor, read_raw, read_text
+from armconv.data.images import ImageOptions, read_image
+from armconv.errors import InputError, located
+from armconv.graph import Array, Quantization, TensorType
+from armconv.layers import Quantize
+
+_KIND_BY_EXTENSION = {
+    **dict.fromkeys((".bin", ".raw"), "raw"),
+    **dict.fromkeys((".txt", ".csv", ".tsv"), "text"),
+    ".pb": "onnx",
+}
+_KIND_BY_CONTENT = {rb"\x93NUMPY|PK": "numpy", rb"(\xef\xbb\xbf)?(#.*\n|[-+\d\s.,;eE])+\Z": "text"}
+
+
+class _Source(NamedTuple):
+    name: str | None
+    path: Path
+
+
+@dataclass
+class TensorReader:
+    """Reads tensors of these `types`, by name. It adds to `notes` whatever it changed to make them fit."""
+
+    types: Mapping[str, TensorType]
+    role: Literal["input", "output"] = "input"
+    images: ImageOptions = field(default_factory=ImageOptions)
+    notes: list[str] = field(default_factory=list)
+
+    def read(self, specs: Iterable[str]) -> dict[str, Array]:
+        """Each spec is NAME=FILE, or a FILE that names its own tensors or else is the next one still missing.
+
+        The FILE may be an ONNX test_data_set folder. Every input must be given, but outputs may be left out.
+        """
+        sources = [source for spec in specs for source in self._sources(spec)]
+        tensors: dict[str, Array] = {}
+        for name, path in sorted(sources, key=lambda source: source.name is None):
+            with reading(path):
+                free = [name] if name else [name for name in self.types if name not in tensors]
+                for key, array in self._read_file(path, free, is_named=name is not None).items():
+                    if key in tensors:
+                        raise InputError(f"{self.role} {key!r} is given twice")
+                    tensors[key] = self._fitted(array, key, path) if self.role == "input" else array
+        if self.role == "input" and (missing := [name for name in self.types if name not in tensors]):
+            listed = ", ".join(f"{name!r} ({self.types[name]})" for name in missing)
+            raise InputError(f"no file is given for input {listed}; add -i NAME=FILE")
+        return {name: tensors[name] for name in self.types if name in tensors}
+
+    def _sources(self, spec: str) -> list[_Source]:
+        name = max((name for name in self.types if spec.startswith(f"{name}=")), key=len, default=None)
+        if name is not None:
+            return [_Source(name, Path(spec.removeprefix(f"{name}=")))]
+        path = Path(spec)
+        with reading(path):
+            if "=" in spec and not path.exists():
+                raise self._unknown(spec.partition("=")[0])
+            if not path.is_dir():
+                return [_Source(None, path)]
+            files = sorted(path.glob(f"{self.role}_*.pb"), key=lambda file: (len(file.name), file.name))
+            if not files:
+                raise InputError(f"the folder has no {self.role}_0.pb; name the files in it one by one")
+        return [_Source(None, file) for file in files]
+
+    def _read_file(self, path: Path, free: Sequence[str], *, is_named: bool) -> dict[str, Array]:
+        """The file's tensors by name. Those without a name of their own take the `free` ones in order."""
+        if not free:
+            raise InputError(f"the model has only {len(self.types)} {self.role}(s), and all are given already")
+        name, type = free[0], self.types[free[0]]
+        match _kind(path):
+            case "numpy":
+                arrays = read_numpy(path)
+                return {name: _chosen(arrays, name)} if is_named else self._renamed(arrays, free)
+            case "onnx":
+                own_name, array = read_onnx_tensor(path)
+                return {own_name if own_name in self.types and not is_named else name: array}
+            case "raw":
+                return {name: read_raw(path, type)}
+            case "text":
+                return {name: read_text(path, type)}
+            case _:
+                return {name: read_image(path, type, self.images, lambda note: self.notes.append(f"{path}: {note}"))}
+
+    def _renamed(self, arrays: Mapping[str, Array], free: Sequence[str]) -> dict[str, Array]:
+        if not arrays:
+            raise InputError("it holds no tensors")
+        unclaimed = (name for name in free if name not in arrays)
+        names = {f"arr_{index}": name for index, name in enumerate(unclaimed)} | {name: name for name in self.types}
+        if unknown := [key for key in arrays if key not in names]:
+            raise self._unknown(unknown[0])
+        return {names[key]: array for key, array in arrays.items()}
+
+    def _unknown(self, name: str) -> InputError:
+        names = ", ".join(map(repr, self.types))
+        return InputError(f"the model has no {self.role} {name!r}; its {self.role}s are {names}")
+
+    def _fitted(self, array: Array, name: str, path: Path) -> Array:
+        """Real values for an integer input become integers. The network refuses whatever still does not fit."""
+        type = self.types[name]
+        if array.dtype.kind != "f" or type.dtype.kind == "f":
+            return array
+        if type.quant and type.admits(array.shape):
+            self.notes.append(f"{path}: real values are quantised for input {name!r} ({type.quant})")
+            return self._quantized(array, type, type.quant, path)
+        with np.errstate(invalid="ignore"):
+            integers = array.astype(type.dtype)
+        return integers if np.array_equal(integers, array) else array
+
+    def _quantized(self, array: Array, type: TensorType, quant: Quantization, path: Path) -> Array:
+        if np.isnan(array).any():
+            raise InputError("it holds NaN, which a quantised input cannot take")
+        integers = Quantize(type.dtype, quant).evaluate(array)
+        scales, zero_points = quant.arrays(array.ndim)
+        if clipped := np.count_nonzero(np.abs(array / scales + zero_points - integers) > 1):
+            self.notes.append(f"{path}: {clipped} of {array.size} values are outside the input's range, and clipped")
+        return integers
+
+
+@contextmanager
+def reading(path: Path) -> Iterator[None]:
+    """Name the file in every error, those of the system included."""
+    with located(str(path)):
+        try:
+            yield
+        except OSError as error:
+            raise InputError(f"cannot read the file: {error.strerror}") from error
+
+
+def _kind(path: Path) -> str:
+    with path.open("rb") as file:
+        head = file.read(256)
+    if not head:
+        raise InputError("the file is empty")
+    by_content = (kind for signature, kind in _KIND_BY_CONTENT.items() if re.match(signature, head))
+    return _KIND_BY_EXTENSION.get(path.suffix.lower()) or next(by_content, "image")
+
+
+def _chosen(arrays: Mapping[str, Array], name: str) -> Array:
+    if name not in arrays and len(arrays) != 1:
+        raise InputError(f"it holds {list(arrays)}, and none of them is {name!r}")
+    return arrays[name] if name in arrays else next(iter(arrays.values()))

@@ -1,0 +1,96 @@
+"""Where the time of a run goes, step by step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from armconv.graph import Array, Node
+from armconv.layers.interpreter import run_node
+from armconv.runtime.backend import NumpyBackend, Segment
+from armconv.runtime.library import library
+from armconv.runtime.native import NativeModel
+from armconv.runtime.network import Network
+from armconv.runtime.plan import Plan
+
+
+@dataclass(frozen=True)
+class StepTime:
+    """`name` lists the source layers that the step computes. Only native steps count their multiply-adds."""
+
+    name: str
+    kernel: str
+    seconds: float
+    multiply_adds: float = 0.0
+
+    @property
+    def gflops(self) -> float | None:
+        return 2e-9 * self.multiply_adds / self.seconds if self.multiply_adds and self.seconds else None
+
+
+def profile(network: Network, inputs: Mapping[str, ArrayLike], runs: int) -> list[StepTime]:
+    """Each step's median time over whole runs, so that it meets the caches as a real run leaves them."""
+    arrays = network.fitted(inputs)
+    runner = network.runner_for(arrays)
+    assert isinstance(runner, NativeModel | Plan)
+    samples = []
+    for _ in range(runs):
+        stopwatch = _Stopwatch()
+        if isinstance(runner, Plan):
+            stopwatch.plan(runner, list(arrays.values()))
+        else:
+            stopwatch.native(runner, list(arrays.values()))
+        samples.append(stopwatch.steps)
+    return [
+        StepTime(same[0].name, same[0].kernel, median(step.seconds for step in same), same[0].multiply_adds)
+        for same in zip(*samples, strict=True)
+    ]
+
+
+class _Stopwatch:
+    """Each method runs its part of a network, appends to `steps` and returns the part's outputs."""
+
+    def __init__(self) -> None:
+        self.steps: list[StepTime] = []
+
+    def plan(self, plan: Plan, inputs: Sequence[Array]) -> None:
+        values = dict(zip(plan.graph.inputs.values(), inputs, strict=True))
+        for segment, runner in zip(plan.segments, plan.runners, strict=True):
+            backend, arrays = plan.placement[segment.nodes[0]], [values[x] for x in segment.inputs]
+            if isinstance(runner, NativeModel):
+                outputs = self.native(runner, arrays)
+            elif isinstance(backend, NumpyBackend):
+                outputs = self.numpy(segment, arrays)
+            else:
+                start = perf_counter()
+                outputs = runner(arrays)
+                self.steps.append(StepTime(_name(segment.nodes), backend.name, perf_counter() - start))
+            values.update(zip(segment.outputs, outputs, strict=True))
+
+    def native(self, model: NativeModel, inputs: Sequence[Array]) -> list[Array]:
+        dense, outputs = [np.ascontiguousarray(x) for x in inputs], model.new_outputs()
+        ticks = [perf_counter() for _ in model.stepwise(dense, outputs)]
+        self.steps += _described(model, np.diff(ticks).tolist())
+        return outputs
+
+    def numpy(self, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
+        values = dict(zip(segment.inputs, inputs, strict=True))
+        for node in segment.nodes:
+            start = perf_counter()
+            results = run_node(node, [values[x] if x.data is None else x.data for x in node.inputs])
+            self.steps.append(StepTime(_name([node]), f"numpy {node.layer.kind}", perf_counter() - start))
+            values.update(zip(node.outputs, results, strict=True))
+        return [values[y] for y in segment.outputs]
+
+
+def _described(model: NativeModel, durations: Sequence[float]) -> Iterator[StepTime]:
+    for index, seconds in enumerate(durations):
+        step = library().armconv_step(model.handle, index)[0]
+        yield StepTime(step.name.decode(errors="replace"), step.kernel.decode(), seconds, step.multiply_adds)
+
+
+def _name(nodes: Sequence[Node]) -> str:
+    return ", ".join(dict.fromkeys(name for node in nodes for name in node.sources or [node.name]))
