@@ -1,0 +1,299 @@
+"""Seeded graphs that reach every step and kernel path. Each case is a function from a generator to (graph, inputs)."""
+
+from typing import get_args
+
+import numpy as np
+
+from armconv.layers import (
+    RELU,
+    RELU6,
+    BatchNorm,
+    BinaryOp,
+    Conv,
+    ConvTranspose,
+    CumSum,
+    Dense,
+    GatherND,
+    LayerNorm,
+    LocalResponseNorm,
+    Pool,
+    Resize,
+    ScatterND,
+    Softmax,
+    TopK,
+    Unary,
+    UnaryOp,
+    Window,
+)
+from tests.support import graph_of
+
+ACTIVATIONS = [(), (RELU,), (RELU6,), (Unary("silu"),), (Unary("leaky_relu", 0.1), RELU6), (RELU, Unary("tanh"))]
+INTEGERS = [np.int8, np.uint8, np.int16, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
+
+
+def pick(rng, options):
+    return options[rng.integers(len(options))]
+
+
+def sizes(rng, count, low, high):
+    return [int(size) for size in rng.integers(low, high + 1, count)]
+
+
+def floats(rng, *shape):
+    return rng.standard_normal(shape).astype(np.float32)
+
+
+def case(build, *inputs):
+    return graph_of(build, *inputs), {f"x{i}": x for i, x in enumerate(inputs)}
+
+
+def weighted(g, rng, layer, x, filters, kernel=(), groups=1):
+    depth = x.shape[-1] // groups
+    weights = floats(rng, filters, *kernel, depth) / np.float32(np.sqrt(depth * np.prod(kernel)))
+    return g.add(layer, x, g.constant(weights), g.constant(floats(rng, filters)))
+
+
+def conv(g, rng, x, filters, kernel=1, stride=1, groups=1):
+    window = Window.of((kernel, kernel), (stride, stride), padding=pick(rng, ["same_upper", "same_lower"]))
+    layer = Conv(window, groups, activations=pick(rng, ACTIVATIONS))
+    return weighted(g, rng, layer, x, filters, window.kernel, groups)
+
+
+def with_epilogue(g, rng, y):
+    """Followed by nothing, by operands that broadcast in various ways, or by a concatenation."""
+    for _ in range(rng.integers(3)):
+        shape = [size if rng.random() < 0.7 else 1 for size in y.shape]
+        operands = [y, g.constant(floats(rng, *shape))]
+        y = g.binary(pick(rng, ["add", "add", "mul", "sub", "max"]), *operands[:: pick(rng, [1, -1])])
+    if rng.random() < 0.3:
+        y = g.concat([g.constant(floats(rng, *y.shape)), y], int(rng.integers(y.rank)))
+    return y
+
+
+def random_window(rng, rank, **options):
+    pads = [sizes(rng, 2, 0, 2) for _ in range(rank)]
+    dilations = sizes(rng, rank, 1, pick(rng, [1, 1, 2]))
+    return Window.of(sizes(rng, rank, 1, 4), sizes(rng, rank, 1, 3), dilations, pads, **options)
+
+
+def any_convolution(rng, kind=Conv):
+    rank, groups, planar = pick(rng, [1, 2, 2, 2, 3]), pick(rng, [1, 1, 2, 3]), rng.random() < 0.3
+    window, (depth, filters) = random_window(rng, rank), sizes(rng, 2, 1, pick(rng, [3, 40]))
+    x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, rank, 7, 9 if rank == 3 else 14), depth * groups)
+
+    def build(g, x):
+        layer = kind(window, groups, activations=pick(rng, ACTIVATIONS))
+        y = weighted(g, rng, layer, g.channels_last(x) if planar else x, filters * groups, window.kernel, groups)
+        return with_epilogue(g, rng, y)
+
+    return case(build, np.moveaxis(x, -1, 1).copy() if planar else x)
+
+
+def transposed_convolution(rng):
+    return any_convolution(rng, ConvTranspose)
+
+
+def depthwise(rng):
+    x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, 2, 5, 24), *sizes(rng, 1, 1, 40))
+    kernel, stride, channels = pick(rng, [3, 3, 5]), pick(rng, [1, 2]), x.shape[-1]
+    window = Window.of([kernel] * 2, [stride] * 2, pads=[sizes(rng, 2, 0, 3), sizes(rng, 2, 0, 3)])
+    layer = Conv(window, channels, activations=pick(rng, ACTIVATIONS))
+    return case(lambda g, x: with_epilogue(g, rng, weighted(g, rng, layer, x, channels, window.kernel, channels)), x)
+
+
+def residual_block(rng):
+    """Wide enough for Winograd, and the sum overwrites its operand."""
+    x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, 2, 2, 15), 8)
+    (channels,), kernel = sizes(rng, 1, 17, 50), pick(rng, [1, 3, 3])
+
+    def build(g, x):
+        skip, inner = conv(g, rng, x, channels), conv(g, rng, x, channels)
+        groups, window = pick(rng, [1, 1, channels]), Window.of([kernel] * 2, padding="same_upper")
+        total = g.binary("add", skip, weighted(g, rng, Conv(window, groups), inner, channels, window.kernel, groups))
+        return conv(g, rng, g.add(RELU, total), 5)
+
+    return case(build, x)
+
+
+def chain(rng):
+    """The images between the layers are large enough to be kept in rings."""
+    x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, 2, 50, 60), 4)
+
+    def build(g, x):
+        (channels,), stride = sizes(rng, 1, 27, 36), pick(rng, [1, 2])
+        y = conv(g, rng, x, channels, pick(rng, [1, 3]))
+        for _ in range(rng.integers(1, 3)):
+            if rng.random() < 0.25:
+                y = g.add(Pool(pick(rng, ["max", "average"]), Window.of([3, 3], [stride] * 2, rounding="ceil")), y)
+            else:
+                y = conv(g, rng, y, channels, pick(rng, [1, 3, 3]), stride, pick(rng, [1, channels, channels]))
+        return with_epilogue(g, rng, conv(g, rng, y, 6))
+
+    return case(build, x)
+
+
+def computed_weights(rng):
+    window, groups = random_window(rng, 2), pick(rng, [1, 6])
+    operands = floats(rng, 1, 8, 9, 6), floats(rng, 6, *window.kernel, 6 // groups), floats(rng, 6)
+    return case(lambda g, *operands: g.add(Conv(window, groups), *operands), *operands)
+
+
+def dense(rng):
+    x, (filters,) = floats(rng, *sizes(rng, rng.integers(4), 1, 5), *sizes(rng, 1, 1, 300)), sizes(rng, 1, 1, 200)
+    layer = Dense(activations=pick(rng, ACTIVATIONS))
+    return case(lambda g, x: with_epilogue(g, rng, weighted(g, rng, layer, x, filters)), x)
+
+
+def matmul(rng):
+    batch, (rows, depth, columns) = sizes(rng, rng.integers(4), 1, 3), sizes(rng, 3, 1, pick(rng, [20, 140]))
+    a = floats(rng, *[pick(rng, [1, size]) for size in batch], rows, depth)
+    if rng.random() < 0.5:
+        return case(lambda g, a, b: with_epilogue(g, rng, g.matmul(a, b)), a, floats(rng, *batch, depth, columns))
+    return case(lambda g, a, b: g.matmul(a, g.move_axis(b, -1, -2)), a, floats(rng, *batch, columns, depth))
+
+
+def pool(rng):
+    rank = pick(rng, [1, 2, 2, 3])
+    window = random_window(rng, rank, rounding=pick(rng, ["floor", "ceil"]))
+    layer = Pool(pick(rng, ["max", "average"]), window, count_padding=rng.random() < 0.5)
+    x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, rank, 7, 10), *sizes(rng, 1, 1, 80))
+    return case(lambda g, x: g.add(RELU, g.add(layer, x)), x)
+
+
+def float_functions(rng):
+    shape = sizes(rng, rng.integers(6), 1, 5)
+    a, b = floats(rng, *shape), floats(rng, *[pick(rng, [1, size]) for size in shape])
+    unary = [op for op in get_args(UnaryOp) if op != "not"]
+    binary = [
+        op for op in get_args(BinaryOp) if op not in ("floor_div", "and", "or", "xor", "shift_left", "shift_right")
+    ]
+
+    def build(g, a, b):
+        results = [g.unary(op, a, -0.25, 0.5) for op in unary] + [g.binary(op, b, a) for op in binary]
+        flipped = g.transpose(a, range(a.rank)[::-1])
+        return [*results, g.select(g.binary("less", a, b), a, b), g.unary("abs", flipped), g.binary("pow", a, 2)]
+
+    return case(build, np.asarray(a), np.asarray(b))
+
+
+def integer_functions(rng):
+    dtype = pick(rng, INTEGERS)
+    limits = np.iinfo(dtype)
+    a = rng.integers(limits.min, limits.max, (3, 50), dtype, endpoint=True)
+    a[0, :3] = limits.min, limits.max, 0
+    b = rng.integers(max(limits.min, -3), 7, 50, dtype)
+
+    def build(g, a, b):
+        results = [g.binary(op, a, b) for op in get_args(BinaryOp) if op != "atan2"]
+        results += [g.unary(op, a, 1, 100) for op in ("abs", "sign", "not", "clip")]
+        results += [g.cast(a, other) for other in (*INTEGERS, np.bool_, np.float16, np.float32, np.float64)]
+        results += [g.reduce(op, a, [1]) for op in ("sum", "prod", "min", "max")]
+        return [*results, g.unary("not", g.cast(b, np.bool_)), g.add(CumSum(1), a)]
+
+    return case(build, a, b)
+
+
+def along_axes(rng):
+    x = floats(rng, *sizes(rng, rng.integers(1, 5), 1, pick(rng, [4, 19])))
+    axis, axes = int(rng.integers(-x.ndim, x.ndim)), rng.permutation(x.ndim)[: rng.integers(1, x.ndim + 1)]
+    ranking = TopK(axis, largest=rng.random() < 0.5, prefer_last=rng.random() < 0.5)
+
+    def build(g, x):
+        gamma, beta, mean = (g.constant(floats(rng, x.shape[-1])) for _ in range(3))
+        return [
+            *(g.reduce(op, x, axes) for op in ("sum", "mean", "prod", "min", "max")),
+            *(g.add(layer, x) for layer in (Softmax(axis), Softmax(axis, log=True), CumSum(axis))),
+            *g.add_many(ranking, g.unary("round", x), g.vector([min(3, x.shape[axis])])),
+            g.add(LayerNorm(1e-2, centered=rng.random() < 0.5), x, gamma, beta),
+            g.add(BatchNorm(), x, gamma, beta, mean, g.unary("exp", mean)),
+            g.add(LocalResponseNorm(1, 2, 0.1, 0.75, 1.0), x),
+        ]
+
+    return case(build, x)
+
+
+def movement(rng):
+    dtype = pick(rng, [np.float32, np.float32, np.uint8, np.int16, np.int64])
+    x = (floats(rng, *sizes(rng, rng.integers(1, 5), 2, pick(rng, [5, 12]))) * 9 + 60).astype(dtype)
+
+    def moved(g, x):
+        axis = int(rng.integers(x.rank))
+        size, widths = x.shape[axis], [sizes(rng, 2, 0, 2) for _ in x.shape]
+        moves = [
+            lambda: g.transpose(x, rng.permutation(x.rank)),
+            lambda: g.reshape(x, rng.permutation(x.shape).tolist()),
+            lambda: g.slice(x, axis, size // 3, size, pick(rng, [1, 2])),
+            lambda: g.flip(x, axis),
+            lambda: g.concat([x, g.unary("abs", x), x], axis),
+            lambda: g.pad(g.unary("abs", x), widths, 7, pick(rng, ["constant", "constant", "reflect", "edge", "wrap"])),
+            lambda: g.pad(x, [(2, -1)] * x.rank, 3),
+            lambda: g.tile(x, sizes(rng, x.rank, 1, 2)),
+            lambda: g.gather(x, rng.integers(-size, size, rng.integers(1, 5)), axis),
+            lambda: g.add(Resize((axis,), "nearest"), x, g.vector([size * 3 // 2 + 1])),
+        ]
+        return pick(rng, moves)()
+
+    def build(g, x):
+        tensors = [x]
+        for _ in range(5):
+            tensors.append(moved(g, pick(rng, tensors[-2:])))
+        return [tensors[-1], pick(rng, tensors)]
+
+    return case(build, x)
+
+
+def indexing(rng):
+    x, count = floats(rng, 5, 6, *sizes(rng, 1, 1, 9)), int(rng.integers(1, 4))
+    indices = np.stack([rng.integers(-size, size, 4) for size in x.shape[:count]], axis=1)
+    scatter = ScatterND(pick(rng, ["replace", "add", "mul", "max", "min"]))
+
+    def build(g, x, indices):
+        picked = g.add(GatherND(), x, indices)
+        return picked, g.add(scatter, x, indices, g.unary("neg", picked)), g.gather(x, g.gather(indices, 0, 1), 1)
+
+    return case(build, x, indices)
+
+
+def resize(rng):
+    x, axes = floats(rng, *sizes(rng, 4, 2, 11)), pick(rng, [(1, 2), (2, 3), (3,)])
+    layer = Resize(axes, pick(rng, ["linear", "cubic"]), antialias=rng.random() < 0.3)
+    return case(lambda g, x: g.add(layer, x, g.vector(sizes(rng, len(axes), 1, 20))), x)
+
+
+def recurrence(rng):
+    def build(g, x):
+        def step(body, time, carried):
+            state = body.binary(
+                "add", weighted(body, np.random.default_rng(0), Dense(), carried[0], 5), body.gather(x, time)
+            )
+            return [body.constant(True), body.unary("tanh", state), state]
+
+        return g.loop(x.shape[0], [g.constant(floats(rng, 2, 5))], step)
+
+    return case(build, floats(rng, *sizes(rng, 1, 1, 6), 2, 5))
+
+
+CASES = {
+    any_convolution: 60,
+    transposed_convolution: 30,
+    depthwise: 40,
+    residual_block: 24,
+    chain: 16,
+    computed_weights: 6,
+    dense: 20,
+    matmul: 20,
+    pool: 30,
+    float_functions: 12,
+    integer_functions: 16,
+    along_axes: 30,
+    movement: 80,
+    indexing: 12,
+    resize: 10,
+    recurrence: 3,
+}
+"""Each kind, with how many seeds it gets."""
+
+
+def generated(kind, count=None):
+    for seed in range(count or CASES[kind]):
+        yield kind(np.random.default_rng(seed))
