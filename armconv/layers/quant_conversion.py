@@ -116,6 +116,6 @@ class DynamicQuantize(Layer):
     def evaluate(self, x: Array) -> tuple[Array, ...]:
         x = x.astype(np.float32, copy=False)
         low, high = x.min(initial=0), x.max(initial=0)
-        scale = (high - low if high > low else np.float32(1)) / np.float32(255)
+        scale = (high - low) / np.float32(255) if high > low else np.float32(1)
         zero_point = saturate(np.rint(-low / scale), UINT8)
         return saturate(np.rint(x / scale) + zero_point, UINT8), np.asarray(scale), zero_point

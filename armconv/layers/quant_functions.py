@@ -12,7 +12,7 @@ from armconv.layers.quant_rounding import multiply_fractions, shift_rounding
 
 
 def _fraction(value: float, bits: int) -> int:
-    return round(value * 2**bits)
+    return round(math.ldexp(value, bits))
 
 
 def _shift_saturating(x: Array, shift: int, bits: int) -> Array:

@@ -102,7 +102,7 @@ class QuantizedSoftmax(Layer):
     def exponentials(self, scale: float) -> Array:
         """The 31-bit fraction exp(-beta * scale * d), for each distance d from the largest input."""
         fraction, exponent = fixed_point(min(self.beta * scale, 32 - 2**-26))
-        raised = np.arange(256) << max(exponent + 26, 0)  # Five whole bits.
+        raised = np.arange(256) << max(int(exponent) + 26, 0)  # Five whole bits.
         return np.where(raised <= 31 << 26, exp_of_negative(multiply_fractions(-raised, fraction), 5), 0)
 
     def evaluate_typed(self, types: Sequence[TensorType], inputs: Sequence[Array]) -> Array:

@@ -30,10 +30,10 @@ def fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
     mantissa, exponent = np.frexp(np.asarray(factor, np.float64))
     if not np.isfinite(mantissa).all() or np.any(exponent > 30):
         raise ModelError(f"the scales call for a factor of {np.max(factor):g}, which fixed point cannot hold")
-    fraction = round_half_away(mantissa * 2**31).astype(np.int64)
-    carry = fraction >> 31 == 1
-    fraction, exponent = fraction >> carry, exponent.astype(np.int64) + carry
-    return np.where(exponent < -31, 0, fraction), np.where(exponent < -31, 0, exponent)
+    fraction: Array = round_half_away(mantissa * 2**31).astype(np.int64)
+    carry = (fraction == 2**31).astype(np.int64)
+    negligible = exponent + carry < -31
+    return np.where(negligible, 0, fraction >> carry), np.where(negligible, 0, exponent + carry)
 
 
 def short_fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
@@ -41,10 +41,10 @@ def short_fixed_point(factor: ArrayLike) -> tuple[Array, Array]:
     fraction, exponent = fixed_point(factor)
     if np.any(exponent > 14):
         raise UnsupportedError(f"a factor of {np.max(factor):g} is too large for 64-bit sums")
-    return np.minimum((fraction + 2**15) >> 16, 2**15 - 1), 15 - exponent
+    return np.minimum((fraction + 2**15) // 2**16, 2**15 - 1), 15 - exponent
 
 
-def multiply_fractions(a: Array, b: Array | int, bits: int = 31) -> Array:
+def multiply_fractions(a: Array, b: Array | int, bits: Array | int = 31) -> Array:
     """a * b / 2**bits, rounding halves up."""
     return np.asarray((a * b + (1 << bits - 1)) >> bits)
 
@@ -62,7 +62,7 @@ def multiply(x: Array, factor: ArrayLike, rounding: Rounding) -> Array:
         return round_half_away(x * np.asarray(factor, np.float64))
     if rounding == "q15":
         fraction, shift = short_fixed_point(factor)
-        return np.asarray((x.astype(np.int64) * fraction + (1 << shift - 1)) >> shift)
+        return multiply_fractions(x.astype(np.int64), fraction, shift)
     return multiply_fixed(x, *fixed_point(factor))
 
 

@@ -60,6 +60,8 @@ def _requantization(layer: Quantize, activations: tuple[Unary, ...]) -> Requanti
     """The activations and then `layer` as the end of an integer layer, if they can be."""
     if layer.dtype.itemsize != 1 or layer.quant.axis is not None or layer.rounding != "half_even":
         return None
+    if not layer.quant.scale > 0:  # A clip would not stay a clamp.
+        return None
     output = Requantization(layer.dtype, layer.quant, "half_even")
     for activation in activations:
         if activation.op != "clip":
@@ -113,7 +115,9 @@ def rearrange_packed_constant(g: Builder, node: Node, dequantize: Node) -> Outco
         return g.add(Dequantize(), g.add(node.layer, packed, *controls))
 
     def moved(values: Array) -> Array:
-        return np.asarray(node.layer.evaluate(np.broadcast_to(values, packed.shape), *(x.data for x in controls)))
+        return np.asarray(
+            node.layer.evaluate(np.broadcast_to(values, packed.type.static_shape), *(x.data for x in controls))
+        )
 
     channels = moved(np.arange(len(quant.scales), dtype=np.int32).reshape(quant.arrays(packed.rank)[0].shape))
     for axis in range(channels.ndim if channels.size else 0):
@@ -158,20 +162,22 @@ def _integer_layer(g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias
     """`x` is float and `weights` are packed."""
     if not weights.quant or weights.dtype.itemsize != 1 or weights.quant.axis not in (None, 0):
         return Skip("the weights are not 8-bit, with at most a scale per output channel")
-    if not (source := _integer_input(g, x)) or not source.quant:
+    if not (source := _integer_input(g, x)):
         return Skip("the input is not dequantised from 8 bits")
-    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source.quant, weights))
+    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source, weights))
 
 
-def _bias(g: Builder, bias: Array, x: Quantization, weights: Tensor) -> Tensor:
+def _bias(g: Builder, bias: Array, x: Tensor, weights: Tensor) -> Tensor:
     """As int32 if it is a whole number of steps of the sums, but for float32 rounding, and no sum can overflow."""
-    if weights.data is None:
+    if weights.data is None or not x.quant:
         return g.constant(bias)
     quant = quantization_of(weights)
-    largest_sums = 255 * np.abs(centered(weights.data, quant)).sum(axis=tuple(range(1, weights.rank)))
+    taps, (low, high) = centered(weights.data, quant), centered(Lookup.keys(x.dtype)[[0, -1]], x.quant)
+    up, down = (part(taps, 0).sum(axis=tuple(range(1, taps.ndim))) for part in (np.maximum, np.minimum))
+    lowest, highest = low * up + high * down, high * up + low * down
     with np.errstate(all="ignore"):
-        steps = bias / QuantizedWeighted.scales(x, quant).astype(np.float64)
-        fits = np.all(np.abs(steps) + largest_sums < 2**31 - 1)
+        steps = bias / QuantizedWeighted.scales(x.quant, quant).astype(np.float64)
+        fits = np.all((steps + lowest > -(2**31)) & (steps + highest < 2**31 - 1))
     whole = fits and np.allclose(steps, np.rint(steps), rtol=2**-21, atol=0)
     return g.constant(np.rint(steps), INT32) if whole else g.constant(bias)
 
@@ -249,7 +255,7 @@ def fold_scale_or_bias_into_integer_layer(g: Builder, node: Node, product: Node)
     if op == "add" and is_fixed(other):
         if (values := _per_channel(_fixed_values(other), product.output)) is None:
             return Skip("the constant is not one per channel")
-        return g.add(layer, x, weights, _bias(g, values, x.quant, weights) if x.quant else g.constant(values), *live)
+        return g.add(layer, x, weights, _bias(g, values, x, weights), *live)
     if op != "mul" or not live or live[0].data != 1 or not _is_unit(weights.quant):
         return Skip("it is not the first scaling of the sums")
     scale, factors = _split_scale(other)

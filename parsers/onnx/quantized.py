@@ -30,9 +30,10 @@ from armconv.layers import (
 from armconv.layers.checks import require_kind, require_same_dtype
 from armconv.layers.quant_building import byte_matmul, reinterpret
 from armconv.layers.quant_conversion import UINT8
-from armconv.parsers.onnx.convolution import AutoPad, arange, kernel_of, window_of
+from armconv.parsers.onnx.convolution import AutoPad, kernel_of, window_of
 from armconv.parsers.onnx.registry import Ints, onnx_op
 from armconv.parsers.onnx.tensors import element_type
+from armconv.parsers.onnx.values import arange
 
 MICROSOFT = "com.microsoft"
 
@@ -53,7 +54,8 @@ class Grid:
         require_kind(zero_point, "iu", "the zero point")
         if zero_point.dtype != dtype:
             raise ShapeError(f"the zero point is {zero_point.type}, but the integers are {dtype}")
-        return cls(*(g.reshape(x, []) if x.type.size == 1 else x for x in (g.cast(scale, FLOAT32), zero_point)), axis)
+        scale, zero_point = (g.reshape(x, []) if x.type.size == 1 else x for x in (g.cast(scale, FLOAT32), zero_point))
+        return cls(scale, zero_point, axis)
 
     @property
     def is_per_tensor(self) -> bool:
@@ -99,7 +101,7 @@ class Grid:
 
     def requantization(self) -> Requantization | None:
         quant = self.fixed(self.scale) if self.is_per_tensor else None
-        return quant and Requantization(self.zero_point.dtype, quant, "half_even")
+        return Requantization(self.zero_point.dtype, quant, "half_even") if quant else None
 
 
 def _blocked(grid: Grid, block_size: int) -> Grid:

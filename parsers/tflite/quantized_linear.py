@@ -111,8 +111,8 @@ def batch_matmul(
     if a.dtype == FLOAT32:
         return g.add(MatMul(), on_8_bit_grid(g, a, [-1], asymmetric=asymmetric_quantize_inputs), real_weights(g, b))
     if a.dtype.itemsize > 1:
-        sums, target = g.add(MatMul(), widen(g, a, INT64), widen(g, b, INT64)), requantization(output, rounding="q15")
-        return rescale(g, sums, target.factor(scale_of(a), scale_of(b)), target)
+        sums, wide = g.add(MatMul(), widen(g, a, INT64), widen(g, b, INT64)), requantization(output, rounding="q15")
+        return rescale(g, sums, wide.factor(scale_of(a), scale_of(b)), wide)
     target = requantization(output) if output.quant else None
     if b.data is not None and b.rank == 2:
         bias = g.constant(np.zeros(b.data.shape[1], INT32))

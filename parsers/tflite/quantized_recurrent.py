@@ -9,13 +9,14 @@ from typing import Literal
 import numpy as np
 
 from armconv.errors import ModelError, UnsupportedError
-from armconv.graph import FLOAT32, INT32, Array, Quantization, Tensor
+from armconv.graph import FLOAT32, INT32, INT64, Array, Quantization, Tensor
 from armconv.layers import Builder, Dense, Lookup, QuantizedWeighted, Requantization
 from armconv.layers import quant_functions as functions
 from armconv.layers.checks import require_rank
 from armconv.layers.quant_building import reinterpret, rescale
 from armconv.layers.quant_rounding import saturate
 from armconv.parsers.tflite import recurrent
+from armconv.parsers.tflite.elementwise import round_half_away
 from armconv.parsers.tflite.linear import apply_float
 from armconv.parsers.tflite.model import Operator
 from armconv.parsers.tflite.quantized import WIDE, requantization, scale_of
@@ -38,6 +39,7 @@ from armconv.parsers.tflite.recurrent import (
 from armconv.parsers.tflite.registry import tflite_op
 
 _GATE_SCALE = np.float32(2**-12)
+_NEAREST = replace(WIDE, rounding="half_away")
 
 
 def _rounder(op: Operator) -> Callable[[Builder, Tensor], Tensor]:
@@ -71,6 +73,23 @@ def _saturated(g: Builder, x: Tensor, bound: int = 0) -> Tensor:
     return g.unary("clip", x, *((-bound, bound) if bound > 0 else (-32768, 32767)))
 
 
+def _clip_steps(clip: float, scale: np.float32, most: int) -> int:
+    return int(min(float(clip / scale), most))
+
+
+def _layer_norm(g: Builder, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    """Values are normalised with 10 fractional bits. LiteRT finds the inverse root in fixed point instead."""
+    x, count = g.cast(x, INT64), g.dim(x, 1)
+    scaled = g.binary("mul", x, 1024)
+    mean, squares = g.reduce("mean", scaled, [1]), g.reduce("sum", g.binary("mul", x, x), [1])
+    spread = g.binary("sub", g.binary("mul", squares, g.size_op("div", 2**20, count)), g.binary("mul", mean, mean))
+    variance, floor = g.binary("div", spread, 2**20), max(1, int(10000 * scale_of(gamma)))
+    deviation = g.unary("sqrt", g.cast(g.select(g.binary("less", variance, 1), floor, variance), np.float64))
+    normal = round_half_away(g, g.binary("div", g.cast(g.binary("sub", scaled, mean), np.float64), deviation))
+    weighted = g.binary("add", g.binary("mul", g.cast(normal, INT32), g.cast(gamma, INT32)), g.cast(beta, INT32))
+    return _saturated(g, rescale(g, rescale(g, weighted, 2**-10, _NEAREST), scale_of(gamma) / _GATE_SCALE, WIDE))
+
+
 @dataclass(frozen=True)
 class _IntegerLstm:
     """Gates are int16 with 12 fractional bits before their activation and 15 after. Values between are int32."""
@@ -81,11 +100,13 @@ class _IntegerLstm:
     tanh: Tensor
     cell_tanh: Tensor
     cell_scale: np.float32
+    sum_scales: dict[int, np.float32]
+    """Per gate, the scale of what is summed before any layer norm."""
 
     @classmethod
     def of(cls, g: Builder, op: Operator, cell: _Lstm, memory: Tensor) -> "_IntegerLstm":
-        if len(op.intermediates) != 5 or cell.norms[_FORGET] or cell.activation != "TANH":
-            raise UnsupportedError("an integer cell with 8-bit gates, layer norm or another activation than tanh")
+        if len(op.intermediates) != 5 or cell.activation != "TANH":
+            raise UnsupportedError("an integer cell with 8-bit gates or another activation than tanh")
         fraction, exponent = math.frexp(scale_of(memory))
         if fraction != 0.5 or not 0 <= (whole := exponent + 14) <= 6 or memory.dtype != INT16:
             raise ModelError(f"the cell state is {memory.type}, but must be int16 with a scale of 2**-15 to 2**-9")
@@ -98,12 +119,14 @@ class _IntegerLstm:
         quant = Quantization.of(declared.scale, -declared.zero_point if cell.projection else declared.zero_point)
         hidden = Requantization(np.dtype(np.int8), quant, "double")
         tables = table(functions.sigmoid, 3), table(functions.tanh, 3), table(functions.tanh, whole)
-        return cls(cell, hidden, *tables, scale_of(memory))
+        scales = {i: scale_of(op.intermediates[i].type) if cell.norms[_FORGET] else _GATE_SCALE for i in cell.gates}
+        return cls(cell, hidden, *tables, scale_of(memory), scales)
 
     def project_input(self, g: Builder, x: Tensor) -> Tensor:
         weights = _required(self.cell.input_weights[self.cell.gates.start :], "input weights")
-        pairs = zip(weights, self.cell.biases[self.cell.gates.start :], strict=True)
-        return _saturated(g, g.concat([_product(g, x, *pair, WIDE, _GATE_SCALE) for pair in pairs], -1))
+        biases = [None] * 4 if self.cell.norms[_FORGET] else self.cell.biases
+        gates = zip(self.cell.gates, weights, strict=True)
+        return _saturated(g, g.concat([_product(g, x, w, biases[i], WIDE, self.sum_scales[i]) for i, w in gates], -1))
 
     def step(self, g: Builder, from_input: Tensor, states: list[Tensor]) -> list[Tensor]:
         cell, hidden, memory = self.cell, states[0], g.cast(states[1], INT32)
@@ -111,25 +134,28 @@ class _IntegerLstm:
 
         def gate(index: int, memory: Tensor) -> Tensor:
             (weights,) = _required([cell.recurrent_weights[index]], "recurrent weights")
-            total = _saturated(g, g.binary("add", parts[index], _product(g, hidden, weights, None, WIDE, _GATE_SCALE)))
+            scale = self.sum_scales[index]
+            total = _saturated(g, g.binary("add", parts[index], _product(g, hidden, weights, None, WIDE, scale)))
             if peephole := cell.peepholes[index]:
                 peep = g.binary("mul", memory, g.cast(peephole, INT32))
-                peep = rescale(g, peep, self.cell_scale * scale_of(peephole) / _GATE_SCALE, WIDE)
+                peep = rescale(g, peep, self.cell_scale * scale_of(peephole) / scale, WIDE)
                 total = _saturated(g, g.binary("add", total, peep))
+            if cell.norms[_FORGET]:
+                total = _layer_norm(g, total, *_required([cell.norms[index], cell.biases[index]], "layer norms"))
             return activated(total, self.tanh if index == _CELL else self.sigmoid)
 
         def activated(x: Tensor, table: Tensor) -> Tensor:
             return g.cast(g.add(Lookup(), g.cast(x, INT16), table), INT32)
 
-        forget, nearest = gate(_FORGET, memory), replace(WIDE, rounding="half_away")
+        forget = gate(_FORGET, memory)
         admit = gate(_INPUT, memory) if _INPUT in parts else g.binary("sub", 32767, forget)
-        kept = rescale(g, g.binary("mul", forget, memory), 2**-15, nearest)
-        fresh = rescale(g, g.binary("mul", admit, gate(_CELL, memory)), 2**-30 / self.cell_scale, nearest)
-        memory = _saturated(g, g.binary("add", kept, fresh), int(min(cell.cell_clip / self.cell_scale, 32767)))
+        kept = rescale(g, g.binary("mul", forget, memory), 2**-15, _NEAREST)
+        fresh = rescale(g, g.binary("mul", admit, gate(_CELL, memory)), 2**-30 / self.cell_scale, _NEAREST)
+        memory = _saturated(g, g.binary("add", kept, fresh), _clip_steps(cell.cell_clip, self.cell_scale, 32767))
         emitted = g.binary("mul", gate(_OUTPUT, memory), activated(memory, self.cell_tanh))
         emitted = rescale(g, emitted, np.float32(2**-30 / self.hidden.scale), self.hidden)
         if cell.projection:
-            output, bound = requantization(hidden.type), int(min(cell.projection_clip / scale_of(hidden), 127))
+            output, bound = requantization(hidden.type), _clip_steps(cell.projection_clip, scale_of(hidden), 127)
             output = replace(output, clamp=(-bound, bound)) if bound > 0 else output
             emitted = _product(g, emitted, cell.projection, cell.projection_bias, output, scale_of(hidden))
         return [reinterpret(g, emitted, hidden.quant), reinterpret(g, g.cast(memory, INT16), states[1].quant)]

@@ -123,7 +123,7 @@ def _sigmoid_knots(position: Array, bits: int) -> Array:
 def _in_thirds(x: Array, scale: np.float32, whole_steps: tuple[int, ...]) -> Array:
     """x in units of 1 / (3 * 4096). Scales of 2**-12 times one of `whole_steps` need no rounding."""
     if (ratio := float(scale) * 4096) in whole_steps:
-        return x * int(3 * ratio)
+        return np.asarray(x * int(3 * ratio))
     shift = next(shift for shift in range(32) if shift == 31 or 3 * ratio * 2**shift > 32767 / 2)
     return np.asarray((x * int(3 * ratio * 2**shift) + (1 << shift >> 1)) >> shift)
 
@@ -131,10 +131,10 @@ def _in_thirds(x: Array, scale: np.float32, whole_steps: tuple[int, ...]) -> Arr
 def sigmoid_int16(x: Array, source: np.float32, target: np.float32) -> Array:
     x = _in_thirds(x, source, (1,))
     upper = np.where(np.abs(x) >> 9 >= 255, 0x7FFF << 10, _sigmoid_knots(np.abs(x), 9))
-    return np.where(x >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10
+    return np.asarray(np.where(x >= 0, upper + 2**9, 2**25 - upper + 2**9 - 1) >> 10)
 
 
 def tanh_int16(x: Array, source: np.float32, target: np.float32) -> Array:
     x = _in_thirds(x, source, (1, 2))
     upper = np.where(np.abs(x) >> 8 >= 255, 0xFFFF << 8, _sigmoid_knots(np.abs(x), 8)) - 2**23
-    return np.where(x >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8
+    return np.asarray(np.where(x >= 0, upper + 2**7, 2**7 - 1 - upper) >> 8)

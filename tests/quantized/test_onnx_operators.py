@@ -35,9 +35,9 @@ def test_quantize_takes_halves_to_even_and_saturates(net, given, tmp_path):
     net.check(tmp_path, net.QuantizeLinear(x, *given(np.float32(1), np.int8(1))))
 
 
-@pytest.mark.parametrize("offset", [0, 9, -9])
-def test_dynamic_quantize(net, offset, tmp_path):
-    net.check(tmp_path, *net.DynamicQuantizeLinear(net.feed(net.floats(9, 30) + offset), results=3))
+@pytest.mark.parametrize(("gain", "offset"), [(1, 0), (1, 9), (1, -9), (0, 0)])
+def test_dynamic_quantize(net, gain, offset, tmp_path):
+    net.check(tmp_path, *net.DynamicQuantizeLinear(net.feed(net.floats(9, 30) * gain + offset), results=3))
 
 
 @pytest.mark.parametrize(("x_type", "w_type"), [(np.uint8, np.uint8), (np.uint8, np.int8), (np.int8, np.int8)])

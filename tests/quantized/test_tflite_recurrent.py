@@ -10,7 +10,9 @@ from tests.support import normal
 BATCH, STEPS, INPUTS, CELLS = 3, 6, 7, 16
 SEQUENCE = "UNIDIRECTIONAL_SEQUENCE_LSTM"
 
-features = pytest.mark.parametrize("features", ["", "coupled", "peephole", "projection", "peephole projection clip"])
+features = pytest.mark.parametrize(
+    "features", ["", "norm", "coupled", "peephole", "projection", "peephole projection clip"]
+)
 codes = pytest.mark.parametrize("code", ["LSTM", SEQUENCE])
 
 
@@ -54,8 +56,9 @@ def test_int8_lstm_gives_the_reference_integers(code, features, cell_bits, tmp_p
         lambda count: const(t.integers(count).astype(np.int32) * 9, 1e-4),
     )
     states = [variable((BATCH, outputs), np.int8, *quant), variable((BATCH, CELLS), np.int16, 2.0**-cell_bits)]
-    intermediates = [*(out(np.int16, 2.0**-12) for _ in range(4)), out(np.int8, *quant)]
-    inputs = [t.feed(*input_shape(code)), *weights, *states, *[None] * 4]
+    norms = [const(t.integers(CELLS, np.int16), 3e-5) if features == "norm" else None for _ in range(4)]
+    intermediates = [*(out(np.int16, 3e-4) for _ in range(4)), out(np.int8, *quant)]
+    inputs = [t.feed(*input_shape(code)), *weights, *states, *norms]
     assert_same_integers(Op(code, inputs, t.out(quant=quant), lstm_options(code, features), intermediates), tmp_path)
 
 
@@ -65,7 +68,8 @@ def test_int8_lstm_gives_the_reference_integers(code, features, cell_bits, tmp_p
 def test_dynamic_range_lstm(code, features, asymmetric, tmp_path):
     t = Tensors(np.int8, 0)
     weights, outputs = lstm_weights(t, features, lambda: t.weights(CELLS), lambda count: const(normal(count)))
-    inputs = [normal(*input_shape(code)), *weights, variable((BATCH, outputs)), variable((BATCH, CELLS)), *[None] * 4]
+    norms = [const(normal(CELLS, seed=gate)) if features == "norm" else None for gate in range(4)]
+    inputs = [normal(*input_shape(code)), *weights, variable((BATCH, outputs)), variable((BATCH, CELLS)), *norms]
     settings = lstm_options(code, features, asymmetricQuantizeInputs=asymmetric)
     assert_matches_litert(Op(code, inputs, options=settings), tmp_path)
 
