@@ -96,7 +96,9 @@ def main() -> None:
     np.savez_compressed(FOLDER / "held_out.npz", image=planes[held_out], labels=labels[held_out])
     (FOLDER / "images").mkdir(exist_ok=True)
     for label, name in enumerate(NAMES):
-        Image.fromarray(images[held_out & (labels == label)][0]).save(FOLDER / "images" / f"{name}.png")
+        Image.fromarray(images[held_out][right & (labels[held_out] == label)][0]).save(
+            FOLDER / "images" / f"{name}.png"
+        )
 
 
 if __name__ == "__main__":
