@@ -138,8 +138,9 @@ def _past_reshape(g: Builder, node: Node, x: Tensor, source: Tensor, permutation
     groups = _groups(before, after)
     groups.sort(key=lambda group: permutation[max(group[0], key=before.__getitem__)])
     read = [axis for axis, size in enumerate(before) if size == 1] + [axis for axes, _ in groups for axis in axes]
-    wide = iter([axis for _, axes in groups for axis in axes])
-    written = [axis if size == 1 else next(wide) for axis, size in enumerate(after)]
+    wide = [axis for _, axes in groups for axis in axes]
+    written = sorted(range(len(after)), key=lambda axis: wide.index(axis) if axis in wide else -1)
+    written = sorted(written) if wide == sorted(wide) else written
 
     def real_size(size: int) -> Size:
         unknown = [axis for axis, dim in enumerate(x.shape) if dim is UNKNOWN and size % before[axis] == 0]

@@ -9,7 +9,7 @@ def mul(g, *factors):
     return reduce(partial(g.binary, "mul"), factors)
 
 
-def erf_gate(g, x, root=math.sqrt(2)):
+def erf_gate(g, x, root=2**0.5):
     return g.binary("add", g.unary("erf", g.binary("div", x, root)), 1.0)
 
 
