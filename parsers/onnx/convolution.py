@@ -1,5 +1,6 @@
 """Convolution and pooling."""
 
+import math
 from dataclasses import replace
 from typing import Literal, TypeAlias
 
@@ -15,6 +16,7 @@ from armconv.parsers.onnx.values import arange
 
 AutoPad: TypeAlias = Literal["NOTSET", "", "VALID", "SAME_UPPER", "SAME_LOWER"]
 
+_LARGEST_BLOCK = 4096
 _SAME: dict[str, Padding] = {"SAME_UPPER": "same_upper", "SAME_LOWER": "same_lower"}
 
 
@@ -147,7 +149,7 @@ def import_max_pool(
 def _positions_of_maxima(g: Builder, x: Tensor, window: Window, column_major: bool) -> Tensor:
     if not is_static(sizes := x.shape[2:]) or len(sizes) != window.rank:
         raise UnsupportedError("indices of an input whose size is not fixed")
-    cells = np.arange(area := int(np.prod(sizes)))
+    cells = np.arange(area := math.prod(sizes))
     taps = np.stack([tap[0, ..., 0] for _, tap in window.taps(cells.reshape(1, *sizes, 1), -1)], axis=-1)
     # Padding repeats the window's last real cell, so it never changes which cell is the first maximum.
     taps = np.where(taps < 0, taps.max(axis=-1, keepdims=True), taps)
@@ -227,9 +229,11 @@ def import_col2im(
 ) -> Tensor:
     """A transposed convolution that sends channel i to kernel position i."""
     sizes, kernel = constant_ints(image, "image_shape"), tuple(constant_ints(block, "block_shape"))
-    window, area = window_of(kernel, strides, dilations, pads, "NOTSET"), int(np.prod(kernel))
+    window, area = window_of(kernel, strides, dilations, pads, "NOTSET"), math.prod(kernel)
     if len(sizes) != window.rank:
         raise ShapeError(f"image_shape {sizes} does not suit block_shape {list(kernel)}")
+    if area > _LARGEST_BLOCK:
+        raise UnsupportedError(f"a block of more than {_LARGEST_BLOCK} cells")
     counts = [window.output_size(axis, size) for axis, size in enumerate(sizes)]
     befores = [before for before, _ in window.pads]
     afters = (np.array(counts) - 1) * window.strides + window.extents - befores - sizes

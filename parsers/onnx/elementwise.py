@@ -9,6 +9,7 @@ import numpy as np
 from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import BOOL, Tensor
 from armconv.layers import RELU, BinaryOp, Builder, UnaryOp
+from armconv.layers.checks import require_floats
 from armconv.parsers.onnx.registry import constant_of, onnx_op
 from armconv.parsers.onnx.tensors import FLOAT64
 
@@ -86,6 +87,7 @@ def import_bit_shift(g: Builder, x: Tensor, amount: Tensor, *, direction: Litera
 
 @onnx_op("IsInf")
 def import_is_inf(g: Builder, x: Tensor, *, detect_negative: bool = True, detect_positive: bool = True) -> Tensor:
+    require_floats(x)
     # Nothing equals NaN, so it stands for a side that is not wanted.
     low, high = -math.inf if detect_negative else math.nan, math.inf if detect_positive else math.nan
     return g.binary("or", g.binary("equal", x, low), g.binary("equal", x, high))

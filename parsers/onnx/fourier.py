@@ -12,7 +12,7 @@ from armconv.parsers.onnx.registry import constant_int, constant_of, onnx_op
 from armconv.parsers.onnx.tensors import element_type
 from armconv.parsers.onnx.values import arange
 
-_LONGEST_TRANSFORM = 4096
+_LONGEST_TRANSFORM = 2048
 
 
 def _length(size: Size) -> int:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from armconv.errors import ShapeError, UnsupportedError
+from armconv.errors import ShapeError
 from armconv.graph import Tensor
-from armconv.graph.shapes import is_static, normalize_axes, normalize_axis
-from armconv.layers import Builder, Concat, Size, Slice
+from armconv.graph.shapes import normalize_axes, normalize_axis
+from armconv.layers import Builder, Concat, GatherND, NonZero, ShapeOf, Size, Slice
 from armconv.parsers.onnx.registry import Ints, constant_ints, onnx_op, sizes_of
 
 onnx_op("Expand")(lambda g, x, shape: g.expand(x, shape))
@@ -30,9 +30,10 @@ def import_flatten(g: Builder, x: Tensor, *, axis: int = 1) -> Tensor:
 def import_squeeze(g: Builder, x: Tensor, axes: Tensor | None = None) -> Tensor:
     if axes and axes.type.size != 0:
         return g.squeeze(x, constant_ints(axes, "axes"))
-    if not is_static(x.shape):
-        raise UnsupportedError("no axes, on an input whose shape is not fixed; fix it with --input-shape")
-    return g.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
+    if x.type.is_static:
+        return g.squeeze(x, [axis for axis, size in enumerate(x.shape) if size == 1])
+    shape = g.add(ShapeOf(), x)  # The rank of the result is known only once the shape is.
+    return g.reshape(x, g.add(GatherND(), shape, g.add(NonZero(), g.binary("sub", shape, 1))))
 
 
 @onnx_op("Transpose")

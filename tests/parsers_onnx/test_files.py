@@ -29,6 +29,7 @@ def parsed(folder, text, **options):
         ("y = Neg(x) y = Abs(x)", "'y' is defined twice"),
         ("y = Add(x)", "input 'b' is missing"),
         ("y = Neg(x, x)", "2 inputs"),
+        ("a = Shape(x) y = IsInf<detect_negative=0>(a)", "cannot be int64"),
         ("y = Concat(x, x)", "attribute 'axis' is missing"),
         ('y = Softmax<axis="last">(x)', "'axis' has the wrong type"),
         ("[soft] y = Softmax<axis=3>(x)", r"node 'soft' \(Softmax, opset 17\): axis 3"),

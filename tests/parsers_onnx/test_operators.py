@@ -52,6 +52,7 @@ CONSTANTS = {
         (7, "a, y = Split<axis=1, split=[1,3]>(x)"),
         (18, "a, y = Split<axis=2, num_outputs=2>(x)"),
         (7, "a = Unsqueeze<axes=[0,3]>(x) y = Squeeze<axes=[3]>(a)"),
+        (13, "a = GlobalMaxPool(x) y = Squeeze(a)"),
         (7, "y = ReduceL2<axes=[0,2], keepdims=0>(x)"),
         (9, "y, i = TopK<k=2, axis=2>(x)"),
         (7, "y = Upsample<scales=[1.0,1.0,2.0,1.5]>(x)"),
