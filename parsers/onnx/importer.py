@@ -102,7 +102,7 @@ class Importer:
         g.sources = sources
         if missing := [name for name in outputs if not values.get(name)]:
             raise _BlockedError if self._refused else ModelError(f"output {missing[0]!r} has no value")
-        return [value for name in outputs if (value := values[name])]
+        return list(filter(None, map(values.get, outputs)))
 
     def _record(self, name: str, value: Value | None) -> None:
         if value and value.tensor.type.dims is not None:
