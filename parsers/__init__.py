@@ -34,8 +34,11 @@ class SourceFormat:
         return re.match(self.signature, head, re.DOTALL) is not None
 
 
+_PROTOTXT = rb"[^\0-\x08]*?\b(layers?\s*:?\s*[{<]|input\s*:\s*[\"'])"
+_CAFFEMODEL = rb"(\n|\x12|\x1a|\xa2\x06).*[\0-\x08]"  # Binary, and opening with one of a net's fields.
+
 SOURCE_FORMATS = (
     SourceFormat("tflite", "TFLite", rb"....TFL3"),
     SourceFormat("onnx", "ONNX", rb"\x08[\x02-\x7f]"),  # The IR version comes first.
-    SourceFormat("caffe", "Caffe", rb"[^\0-\x08]*?\b(layers?\s*:?\s*[{<]|input\s*:\s*[\"'])", True),
+    SourceFormat("caffe", "Caffe", _PROTOTXT + b"|" + _CAFFEMODEL, has_separate_weights=True),
 )

@@ -35,7 +35,6 @@ _FOREIGN = {
     rb"\x89PNG|\xff\xd8\xff": "an image; give it to `armconv run` with -i",
     rb"\x08\x01\x12|\n.{1,200}\x12\x0bPlaceholder": "a TensorFlow model; convert it to TFLite first",
 }
-_CAFFE_WEIGHTS = rb"(\n|\x12|\x1a|\xa2\x06).*[\0-\x08]"
 
 
 def is_acnn(path: Path) -> bool:
@@ -48,8 +47,6 @@ def source_format(path: Path) -> SourceFormat:
     for format in SOURCE_FORMATS:
         if format.matches(head):
             return format
-    if re.match(_CAFFE_WEIGHTS, head, re.DOTALL):
-        raise ModelError("it looks like Caffe weights; give the .prototxt as the model, and this file after it")
     titles = ", ".join(format.title for format in SOURCE_FORMATS)
     raise ModelError(f"it is not a model in any format that armconv reads ({titles} or .acnn)")
 
