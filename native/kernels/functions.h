@@ -51,8 +51,11 @@ ALWAYS_INLINE Vector exponential_minus_one(Vector x) {
 
 // x * sigmoid(gate).
 ALWAYS_INLINE Vector gated(Vector x, Vector gate) {
-  SplitExp e(clamp(-gate, -88.f, 88.9f));  // At the upper bound the scale is infinite and the excess positive.
-  return x / (power_of_two(e.exponent) * (1.f + e.excess) + 1.f);
+  constexpr float kRounder = 0x1.8p23f + 127;  // Adding it leaves a biased exponent in the low bits.
+  const Vector power = clamp(gate * -1.44269504f, -127.f, 128.f), shifted = power + kRounder;
+  const Vector fraction = polynomial(power - (shifted - kRounder), 0.00132647273f, 0.00967151299f, 0.0555073358f,
+                                     0.240222424f, 0.693147004f, 1.f);
+  return x / (Vector(UnsignedBits(shifted) << 23) * fraction + 1.f);
 }
 
 ALWAYS_INLINE Vector hyperbolic_tangent(Vector x) {

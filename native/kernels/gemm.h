@@ -44,6 +44,7 @@ __attribute__((noinline)) void finish_ragged(const Gemm& g, const Panel& panel, 
 
 template <int MR, int NV>
 ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vector (&sums)[MR][NV]) {
+  const Index column = panel.column;
   if (panel.width != NV * kLanes) {
     float spilled[MR][NV * kLanes];
     UNROLL for (int m = 0; m < MR; ++m) {
@@ -53,13 +54,13 @@ ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vec
   }
   if (g.residual) {
     UNROLL for (int m = 0; m < MR; ++m) {
-      const float* residual = g.residual[row + m] + panel.column;
+      const float* residual = g.residual[row + m] + column;
       UNROLL for (int v = 0; v < NV; ++v) sums[m][v] += load(residual + v * kLanes);
     }
   }
   const Clamp range = g.clamp;
   UNROLL for (int m = 0; m < MR; ++m) {
-    float* c = g.c[row + m] + panel.column;
+    float* c = g.c[row + m] + column;
     UNROLL for (int v = 0; v < NV; ++v) store(c + v * kLanes, clamp(sums[m][v], range));
   }
 }
@@ -70,14 +71,34 @@ ALWAYS_INLINE void accumulate(Vector (&sums)[MR][NV], const float*& weights, Fac
   Vector w[NV];
   UNROLL for (int v = 0; v < NV; ++v) w[v] = load(weights + v * kLanes);
   weights += NV * kLanes;
-  UNROLL for (int m = 0; m < MR; ++m) { UNROLL for (int v = 0; v < NV; ++v) sums[m][v] += w[v] * a(m); }
+  UNROLL for (int m = 0; m < MR; ++m) {
+    const float factor = a(m);
+    UNROLL for (int v = 0; v < NV; ++v) multiply_add(sums[m][v], w[v], factor);
+  }
+}
+
+// Add the run of `depth` values at index k of each row.
+template <int MR, int NV>
+ALWAYS_INLINE void accumulate_run(Vector (&sums)[MR][NV], const float*& weights, const float* (&a)[MR], Index k,
+                                  Index depth, uintptr_t& ahead, uintptr_t ahead_step) {
+  const Index end = k + depth;
+  for (const Index fours = end - 3; k < fours; k += 4, ahead += ahead_step) {
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
+    if constexpr (kMultipliesByLane) {
+      Vector four[MR];
+      UNROLL for (int m = 0; m < MR; ++m) four[m] = load(a[m] + k);
+      UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return four[m][i]; });
+    } else {
+      UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return a[m][k + i]; });
+    }
+  }
+  NO_UNROLL for (; k < end; ++k) accumulate(sums, weights, [&](int m) INLINED { return a[m][k]; });
 }
 
 // `tiles` tiles of MR rows, one below the other, against one panel.
 template <int MR, int NV>
 __attribute__((noinline)) void gemm_tiles(const Gemm& g, Panel& panel, Index row, Index tiles) {
   uintptr_t ahead = panel.ahead;
-  const uintptr_t ahead_step = panel.ahead_step;
   for (; tiles; --tiles, row += MR) {
     const float* weights = panel.weights + NV * kLanes;
     Vector sums[MR][NV];
@@ -86,20 +107,17 @@ __attribute__((noinline)) void gemm_tiles(const Gemm& g, Panel& panel, Index row
       a[m] = g.a[row + m];
       UNROLL for (int v = 0; v < NV; ++v) sums[m][v] = load(panel.weights + v * kLanes);
     }
-    for (const Index *tap = g.taps, *last = tap + g.tap_count; tap != last; ++tap) {
-      Index k = *tap;
-      const Index end = k + g.depth;
-      for (const Index fours = end - 3; k < fours; k += 4, ahead += ahead_step) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
-        if constexpr (kMultipliesByLane) {
-          Vector four[MR];
-          UNROLL for (int m = 0; m < MR; ++m) four[m] = load(a[m] + k);
-          UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return four[m][i]; });
-        } else {
-          UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return a[m][k + i]; });
-        }
-      }
-      _Pragma("GCC unroll 1") for (; k < end; ++k) accumulate(sums, weights, [&](int m) INLINED { return a[m][k]; });
+    const Index *tap = g.taps, *last = tap + g.tap_count;
+    if (g.depth == 1) {
+      do {
+        accumulate(sums, weights, [&](int m) INLINED { return a[m][*tap]; });
+      } while (++tap != last);
+    } else {
+      do {
+        Index depth = g.depth;
+        asm("" : "+r"(depth));  // Or the compiler prepares both loops' trip counts for every tile, on the stack.
+        accumulate_run(sums, weights, a, *tap, depth, ahead, panel.ahead_step);
+      } while (++tap != last);
     }
     finish_tile(g, panel, row, sums);
   }

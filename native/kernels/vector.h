@@ -23,6 +23,7 @@
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define INLINED __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 36")
+#define NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace armconv {
 namespace {
@@ -42,6 +43,18 @@ constexpr Index larger(Index a, Index b) { return a < b ? b : a; }
 ALWAYS_INLINE Vector splat(float x) { return x - Vector{}; }
 ALWAYS_INLINE Vector load(const float* p) { return *reinterpret_cast<const UnalignedVector*>(p); }
 ALWAYS_INLINE void store(float* p, Vector v) { *reinterpret_cast<UnalignedVector*>(p) = v; }
+
+// sum += a * b, for a Vector or float b.
+template <class Factor>
+ALWAYS_INLINE void multiply_add(Vector& sum, Vector a, Factor b) {
+#if defined(ARMCONV_AVX2)  // Left free to choose the form, GCC moves the sums between registers until one spills.
+  Vector total = sum;
+  asm("vfmadd231ps %2, %1, %0" : "+x"(total) : "x"(a), "x"(b - Vector{}));
+  sum = total;
+#else
+  sum += a * b;
+#endif
+}
 
 ALWAYS_INLINE Bits lane_numbers() {
   Bits numbers{};

@@ -49,7 +49,7 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& d, Index x) {
     Vector sums[Pixels];
     UNROLL for (int p = 0; p < Pixels; ++p) sums[p] = load(weights);
     weights += (1 + d.first_tap) * kLanes;
-    _Pragma("GCC unroll 1") for (Index row = 0; row < d.row_count; ++row, weights += Kernel * kLanes) {
+    NO_UNROLL for (Index row = 0; row < d.row_count; ++row, weights += Kernel * kLanes) {
       Vector w[Kernel];
       UNROLL for (int tap = 0; tap < Kernel; ++tap) w[tap] = load(weights + tap * kLanes);
       uintptr_t pixel = uintptr_t(d.rows[row]) + (origin * step + channel) * sizeof(float);
@@ -59,7 +59,7 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& d, Index x) {
         const Vector value = lanes.read(reinterpret_cast<const float*>(pixel));
         UNROLL for (int p = 0; p < Pixels; ++p) {
           const int tap = column - p * Stride;
-          if (tap >= 0 && tap < Kernel) sums[p] += value * w[tap];
+          if (tap >= 0 && tap < Kernel) multiply_add(sums[p], value, w[tap]);
         }
       }
     }

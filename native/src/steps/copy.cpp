@@ -47,6 +47,20 @@ void transpose_words(Strided from, Strided to, Index rows, Index columns) {
                           {0, rows});
 }
 
+// Every second word, as a channel shuffle takes them.
+void copy_alternate_words(Strided from, Strided to, Index rows, Index columns) {
+  for (Index row = 0; row < rows; ++row) {
+    const uint32_t* x = static_cast<const uint32_t*>(from.data) + row * from.row;
+    uint32_t* y = static_cast<uint32_t*>(const_cast<void*>(to.data)) + row * to.row;
+    auto copy_four = [&](Index i) {
+      const Quad a = *reinterpret_cast<const Quad*>(x + 2 * i), b = *reinterpret_cast<const Quad*>(x + 2 * i + 3);
+      *reinterpret_cast<Quad*>(y + i) = Quad{a[0], a[2], b[1], b[3]};
+    };
+    for (Index i = 0; i < columns - 4; i += 4) copy_four(i);
+    copy_four(columns - 4);
+  }
+}
+
 void copy_rows(Strided from, Strided to, Index rows, Index bytes, Index element) {
   auto* x = static_cast<const std::byte*>(from.data);
   auto* y = static_cast<std::byte*>(const_cast<void*>(to.data));
@@ -66,6 +80,8 @@ void copy_rows(Strided from, Strided to, Index rows, Index bytes, Index element)
 
 void copy_matrix(Strided from, Strided to, Index rows, Index columns, Index element) {
   if (rows <= 0 || columns <= 0) return;
+  if (to.column != 1 && to.row == 1)
+    std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns);
   if (from.row == from.column * columns && to.row == to.column * columns) columns *= rows, rows = 1;
   if (to.column == 1 && columns * element >= 16) {
     if (from.column == 1) return copy_rows(from, to, rows, columns * element, element);
@@ -74,6 +90,7 @@ void copy_matrix(Strided from, Strided to, Index rows, Index columns, Index elem
       return copy_rows({to.data, 0, 1}, to, rows, columns * element, element);
     }
     if (from.row == 1 && element == 4) return transpose_words(from, to, rows, columns);
+    if (from.column == 2 && element == 4) return copy_alternate_words(from, to, rows, columns);
   }
   if (columns < 8 && rows > columns) {  // Make the inner loop the long one.
     std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns);

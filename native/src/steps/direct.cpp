@@ -13,7 +13,9 @@ class Direct : public Convolution {
         panels_(setup.kernels, vertical.kernel * horizontal.kernel * depth, y.shape[3] / groups) {
     const Range rows = vertical.reads({0, y.shape[1]}), columns = horizontal.reads({0, y.shape[2]});
     const bool is_padded = rows.begin < 0 || rows.end > x.shape[1] || columns.begin < 0 || columns.end > x.shape[2];
-    is_staged_ = is_padded || !x.has_dense_rows() || (x.space == Space::kLocal && vertical.kernel > 1);
+    // A few channel planes are read as they lie; many would thrash the cache, and are transposed first.
+    const bool is_planar = x.shape[3] <= 4 && x.strides[2] == 1, has_close_channels = std::abs(x.strides[3]) <= 4;
+    is_staged_ = is_padded || !(is_planar || has_close_channels) || (x.space == Space::kLocal && vertical.kernel > 1);
     name = vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct";
     channel_parts = groups > 1 ? groups : panels_.count();
     prepare_weights(setup, 'c', checked_product(groups, panels_.floats()));
@@ -27,19 +29,13 @@ class Direct : public Convolution {
     a_ = setup.reserve_scratch<const float*>(pixels), c_ = setup.reserve_scratch<float*>(pixels);
     residual_ = setup.reserve_scratch<const float*>(pixels);
 
-    Index row_stride = x.strides[1], pixel_stride = x.strides[2];
+    layout_ = {nullptr, x.strides[1], x.strides[2], x.strides[3]};
     if (is_staged_) {
-      pixel_stride = x.shape[3];
-      row_stride = staged_stride_ = checked_product(horizontal.reads({0, block_columns}).size(), pixel_stride);
-      staged_ = setup.reserve_scratch<float>(checked_product(vertical.reads({0, block_rows}).size(), row_stride));
+      const Index width = horizontal.reads({0, block_columns}).size(), row = checked_product(width, x.shape[3]);
+      layout_ = is_planar ? Image{nullptr, row, 1, width} : Image{nullptr, row, x.shape[3], 1};
+      staged_ = setup.reserve_scratch<float>(checked_product(vertical.reads({0, block_rows}).size(), row));
     }
-    const bool rows_are_runs = horizontal.dilation * pixel_stride == depth;
-    run_ = rows_are_runs ? horizontal.kernel * depth : depth;
-    for (Index i = 0; i < vertical.kernel; ++i) {
-      for (Index j = 0; j < (rows_are_runs ? 1 : horizontal.kernel); ++j) {
-        taps_.push_back(i * vertical.dilation * row_stride + j * horizontal.dilation * pixel_stride);
-      }
-    }
+    list_taps();
   }
 
   void compute(const Task& task) const override {
@@ -62,7 +58,7 @@ class Direct : public Convolution {
     const Range own_groups = groups > 1 ? share(groups, task.part, task.parts) : Range{0, 1};
     const Range own = groups > 1 ? Range{0, filters} : panels_.columns(task.part, task.parts);
     for (Index group = own_groups.begin, shifted = 0; group < own_groups.end; shifted = group++) {
-      for (Index i = 0; group != shifted && i < pixels; ++i) a[i] += (group - shifted) * depth;
+      for (Index i = 0; group != shifted && i < pixels; ++i) a[i] += (group - shifted) * depth * layout_.channel_stride;
       const float* panels = packed(task.frame) + group * panels_.floats() + panels_.offset(own.begin);
       task.frame.kernels.gemm({a, c, residual.data ? residuals : nullptr, pixels, taps_.data(), Index(taps_.size()),
                                run_, panels, own.size(), group * filters + own.begin, nullptr, epilogue.clamp});
@@ -71,27 +67,43 @@ class Direct : public Convolution {
   }
 
  private:
-  template <class Pointer>
-  static void point_at(Pointer* table, float* first, Index stride, Index count) {
-    for (Index i = 0; i < count; ++i) table[i] = first + i * stride;
+  // A window is read as runs of adjacent values. Runs too short to pay for their loops are listed value by value.
+  void list_taps() {
+    constexpr Index kShortestRun = 12;
+    const Index pixel_step = horizontal.dilation * layout_.pixel_stride, row = horizontal.kernel * depth;
+    run_ = layout_.channel_stride != 1 ? 1 : pixel_step == depth ? row : depth;
+    if (run_ < kShortestRun && run_ % 4) run_ = 1;
+    for (Index k = 0; k < vertical.kernel * row; k += run_) {
+      taps_.push_back(k / row * vertical.dilation * layout_.row_stride + k % row / depth * pixel_step +
+                      k % depth * layout_.channel_stride);
+    }
   }
 
-  // Copy what a block reads into scratch memory, channels last and with its padding.
+  template <class Pointer>
+  static void point_at(Pointer* table, float* pixel, Index stride, Index count) {
+    _Pragma("GCC unroll 4") for (Index i = 0; i < count; ++i) table[i] = pixel + i * stride;
+  }
+
+  // Copy what a block reads into scratch memory, with its padding.
   Image stage(const Task& task, Range rows, Range columns) const {
-    const Index channels = x.shape[3];
-    const Image staged{staged_.in(task.scratch), staged_stride_, channels, 1};
+    Image staged = layout_;
+    staged.data = staged_.in(task.scratch);
     const Index first = std::clamp<Index>(0, columns.begin, columns.end),
                 end = std::clamp(x.shape[2], first, columns.end);
+    const Index channels = x.shape[3], planes = channels / staged.pixel_stride;
     for (Index row = rows.begin; row < rows.end; ++row) {
       auto at = [&](Index column) { return staged.at(row - rows.begin, column - columns.begin); };
+      auto clear = [&](Index from, Index to) {
+        for (Index plane = 0; plane < planes; ++plane)
+          std::fill_n(at(from) + plane * staged.channel_stride, (to - from) * staged.pixel_stride, 0.f);
+      };
       if (row < 0 || row >= x.shape[1] || first == end) {
-        std::fill(at(columns.begin), at(columns.end), 0.f);
+        clear(columns.begin, columns.end);
         continue;
       }
-      std::fill(at(columns.begin), at(first), 0.f);
+      clear(columns.begin, first), clear(end, columns.end);
       copy_matrix({task.input.at(row, first), task.input.pixel_stride, task.input.channel_stride},
-                  {at(first), channels, 1}, end - first, channels);
-      std::fill(at(end), at(columns.end), 0.f);
+                  {at(first), staged.pixel_stride, staged.channel_stride}, end - first, channels);
     }
     return staged;
   }
@@ -111,7 +123,8 @@ class Direct : public Convolution {
   Panels panels_;
   bool is_staged_;
   std::vector<Index> taps_;
-  Index run_, staged_stride_ = 0;
+  Image layout_{};  // The strides of what the kernel reads.
+  Index run_ = 1;
   Slot<const float*> a_, residual_;
   Slot<float*> c_;
   Slot<float> staged_;

@@ -1,6 +1,7 @@
 // Steps that work along the middle axis of [outer, n, inner].
 #include <numeric>
 
+#include "steps/copy.h"
 #include "steps/typed.h"
 
 namespace armconv {
@@ -31,6 +32,20 @@ void for_column_matrices(const Frame& frame, const Tensor& x, const Tensor& y, d
     }
   };
   frame.split(x.shape[0] * inner, x.size() * work, run, kCacheLine / sizeof(float));
+}
+
+constexpr Index kShortRow = 6;
+
+// Rows that would leave most lanes empty are turned into columns.
+void softmax_short_rows(const Kernels& kernels, const Matrix& m, bool log) {
+  constexpr Index kRows = 128;
+  float turned[kShortRow * kRows];
+  for (Index row = 0; row < m.rows; row += kRows) {
+    const Index count = std::min(kRows, m.rows - row);
+    copy_matrix({m.x.data + row * m.x.stride, m.x.stride, 1}, {turned, 1, kRows}, count, m.columns);
+    kernels.softmax_columns({{turned, kRows}, {turned, kRows}, m.columns, count}, log);
+    copy_matrix({turned, 1, kRows}, {m.y.data + row * m.y.stride, m.y.stride, 1}, count, m.columns);
+  }
 }
 
 template <class Wide>
@@ -95,7 +110,9 @@ StepPointer prepare(const schema::Softmax& op, Setup& setup) {
   return make_step("softmax", [x, y, log = op.log](const Frame& frame) {
     constexpr double kWork = 5 * kElementWork;
     if (x.shape[2] == 1 && x.strides[1] == 1 && y.strides[1] == 1) {
-      for_row_matrices(frame, x, y, kWork, [&](const Matrix& m) { frame.kernels.softmax_rows(m, log); });
+      for_row_matrices(frame, x, y, kWork, [&](const Matrix& m) {
+        m.columns <= kShortRow ? softmax_short_rows(frame.kernels, m, log) : frame.kernels.softmax_rows(m, log);
+      });
     } else {
       for_column_matrices(frame, x, y, kWork, [&](const Matrix& m) { frame.kernels.softmax_columns(m, log); });
     }
