@@ -188,6 +188,8 @@ def integer_functions(rng):
         results += [g.unary(op, a, 1, 100) for op in ("abs", "sign", "not", "clip")]
         results += [g.cast(a, other) for other in (*INTEGERS, np.bool_, np.float16, np.float32, np.float64)]
         results += [g.reduce(op, a, [1]) for op in ("sum", "prod", "min", "max")]
+        nothing = g.slice(a, 1, 0, 0)
+        results += [g.reduce(op, x, [1]) for op in ("min", "max") for x in (nothing, g.cast(nothing, np.bool_))]
         return [*results, g.unary("not", g.cast(b, np.bool_)), g.add(CumSum(1), a)]
 
     return case(build, a, b)

@@ -3,6 +3,8 @@
 import math
 from itertools import groupby
 
+import numpy as np
+
 from armconv.graph import Node
 from armconv.layers import CumSum, LayerNorm, Reduce, Softmax, TopK
 from armconv.program import steps
@@ -21,6 +23,10 @@ def _integer_mean(node: Node) -> str | None:
 @lowers(Reduce, unless=_integer_mean)
 def lower_reduce(e: Emitter, layer: Reduce, node: Node) -> None:
     x = e.read(node.inputs[0])
+    if not x.size:
+        (neutral,) = layer.compute([], [np.empty(x.shape, node.output.dtype)])
+        e.views[node.output] = e.constant(neutral)
+        return
     shape, axes = list(x.shape), sorted(axis % len(x.shape) for axis in layer.axes)
     divisor = math.prod(shape[axis] for axis in axes) if layer.op == "mean" else 1
     runs = [[axis for _, axis in run] for _, run in groupby(enumerate(axes), lambda item: item[1] - item[0])]
