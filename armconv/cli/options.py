@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import click
 
 from armconv.cli.terminal import warn
-from armconv.data import ImageOptions, TensorReader
+from armconv.data import ImageOptions, TensorFiles
 from armconv.graph import Array
 from armconv.model import Model, read_model
 from armconv.runtime import Network
@@ -137,7 +137,7 @@ class Feeds:
 
     def read(self, network: Network) -> dict[str, Array]:
         types = {x.name: x.type for x in network.inputs}
-        reader = TensorReader(types, images=ImageOptions(self.mean, self.std, self.bgr))
+        reader = TensorFiles(types, images=ImageOptions(self.mean, self.std, self.bgr))
         inputs = reader.read(self.specs)
         for note in reader.notes:
             warn(note, "note")

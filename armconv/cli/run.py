@@ -22,7 +22,7 @@ from armconv.cli.options import (
 )
 from armconv.cli.terminal import Line, Styled, table, warn
 from armconv.compare import Comparison, Tolerance, compare, real_values
-from armconv.data import Prediction, TensorReader, top_classes, write_folder, write_tensors
+from armconv.data import Prediction, TensorFiles, top_classes, write_folder, write_tensors
 from armconv.errors import UnsupportedError
 from armconv.graph import Array, TensorType
 from armconv.model import Model
@@ -95,7 +95,7 @@ def run(
 def _compared(
     outputs: Mapping[str, Array], types: Mapping[str, TensorType], specs: Sequence[str], tolerance: Tolerance
 ) -> dict[str, Comparison]:
-    expected = TensorReader(types, "output").read(specs)
+    expected = TensorFiles(types, "output").read(specs)
     if unchecked := [name for name in outputs if name not in expected]:
         warn(f"nothing is expected of output {', '.join(map(repr, unchecked))}")
     comparisons = {}

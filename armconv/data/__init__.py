@@ -2,14 +2,14 @@
 
 from armconv.data.images import ImageOptions
 from armconv.data.labels import Prediction, top_classes
-from armconv.data.reader import TensorReader
+from armconv.data.reader import TensorFiles
 from armconv.data.synthetic import random_inputs
 from armconv.data.writing import write_folder, write_tensors
 
 __all__ = [
     "ImageOptions",
     "Prediction",
-    "TensorReader",
+    "TensorFiles",
     "random_inputs",
     "top_classes",
     "write_folder",

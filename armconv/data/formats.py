@@ -13,6 +13,7 @@ from armconv.errors import InputError
 from armconv.graph import UNKNOWN, Array, TensorType
 from armconv.graph.shapes import product
 
+_COMMENT = re.compile(r"#(?!N/A|[A-Z/0]+[!?]).*")  # A spreadsheet's #DIV/0! is a missing value, not a comment.
 _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 
 
@@ -55,8 +56,12 @@ def read_raw(path: Path, type: TensorType) -> Array:
 
 def read_text(path: Path, type: TensorType) -> Array:
     """Numbers between commas, semicolons or white space. They stay integers if all are written as such."""
-    values = [value for number, line in enumerate(read_lines(path), 1) for value in _numbers(line, number)]
-    return _shaped(_numeric(np.array(values)), type)
+    rows = [row for number, line in enumerate(read_lines(path), 1) if (row := list(_numbers(line, number)))]
+    array = _shaped(_numeric(np.array([value for row in rows for value in row])), type)
+    table = (len(rows), *{len(row) for row in rows})
+    if table != array.squeeze().shape == table[::-1]:
+        raise InputError(f"it has {table[0]} rows of {table[1]} values, but {type} needs their transpose")
+    return array
 
 
 def read_lines(path: Path) -> list[str]:
@@ -67,7 +72,7 @@ def read_lines(path: Path) -> list[str]:
 
 
 def _numbers(line: str, line_number: int) -> Iterator[float]:
-    text = line.partition("#")[0].strip().rstrip(",; \t")
+    text = _COMMENT.sub("", line).strip().rstrip(",; \t")
     if "," in text and ";" in text:
         raise InputError(f"line {line_number} has both commas and semicolons; write decimals with a point")
     for word in _SEPARATOR.split(text) if text else ():

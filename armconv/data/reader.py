@@ -29,7 +29,7 @@ class _Source(NamedTuple):
 
 
 @dataclass
-class TensorReader:
+class TensorFiles:
     """Reads tensors of these `types`, by name. It adds to `notes` whatever it changed to make them fit."""
 
     types: Mapping[str, TensorType]

@@ -64,6 +64,8 @@ def test_tensor_files(fed, name, write):
         ("x.txt", write_text("1,2,,3,4,5,6"), "line 1 has ''"),
         ("x.txt", write_text("1,5;2,5;3,5"), "commas and semicolons"),
         ("x.txt", write_text("1 2 3"), "holds 3 values, but float32[2, 3] needs 6"),
+        ("x.csv", write_text("1,2,3\n#N/A,5,6"), "line 2 has '#N/A'"),
+        ("x.csv", write_text("1,2\n3,4\n5,6"), "3 rows of 2 values"),
         ("x.bin", write_text("12345"), "5 bytes"),
         ("x.npy", write_text(""), "empty"),
         ("x.npz", write_text("PK\x03\x04"), "not a whole NumPy file"),
