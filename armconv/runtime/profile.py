@@ -93,4 +93,4 @@ def _described(model: NativeModel, durations: Sequence[float]) -> Iterator[StepT
 
 
 def _name(nodes: Sequence[Node]) -> str:
-    return ", ".join(dict.fromkeys(name for node in nodes for name in node.sources or [node.name]))
+    return " + ".join(dict.fromkeys(name for node in nodes for name in node.sources or [node.name]))
