@@ -1,6 +1,21 @@
 """The TensorFlow Lite parser. Importing a family of handlers registers its operators."""
 
-from armconv.parsers.tflite import elementwise, linear, movement, spatial  # noqa: F401
+from armconv.parsers.tflite import (  # noqa: F401
+    control,
+    detection,
+    elementwise,
+    indexing,
+    linear,
+    movement,
+    quantized,
+    quantized_linear,
+    quantized_recurrent,
+    quantized_spatial,
+    recurrent,
+    reduction,
+    shapes,
+    spatial,
+)
 from armconv.parsers.tflite.importer import parse
 from armconv.parsers.tflite.registry import supported_operators
 

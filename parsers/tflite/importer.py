@@ -1,8 +1,8 @@
 """Walks a model's operators and hands each to its handler."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -13,37 +13,45 @@ from armconv.parsers.request import Refusals, Request, UnsupportedOperatorsError
 from armconv.parsers.tflite.model import Operator, SourceTensor, Subgraph
 from armconv.parsers.tflite.reader import read_model
 from armconv.parsers.tflite.registry import handler_for
+from armconv.parsers.tflite.variables import with_variable_tensors
 
 NESTING_LIMIT = 16
-
-Call: TypeAlias = Callable[[Builder, int, Sequence[Tensor]], list[Tensor]]
-"""Applies the subgraph of that index to inputs."""
 
 
 def parse(request: Request) -> Graph:
     subgraphs = read_model(request.path)
-    main, g = subgraphs[0], Builder()
+    main, g = with_variable_tensors(subgraphs[0], subgraphs), Builder()
     by_name = {tensor.name: tensor for tensor in main.tensors}
     outputs = [by_name[name] for name in request.output_names([y.name for y in main.outputs], by_name)]
     types = request.input_types({x.name: x.type for x in main.inputs})
     frame = _Frame(g, subgraphs, depth=0)
     for x in main.inputs:
         frame.assign(x, g.input(x.name, types[x.name]))
-    frame.run(_needed(main, outputs))
+    operators = _needed(main, outputs)
+    frame.run(operators)
     for tensor in (*main.inputs, *outputs):
         if tensor.problem:
-            raise UnsupportedError(f"{tensor.name!r}: {tensor.problem} are not implemented")
+            raise UnsupportedError(f"{tensor.name!r} needs what is not implemented: {tensor.problem}")
+    if any(not x.type.admits((*x.type.shape[:1], *types[x.name].shape[1:])) for x in main.inputs):
+        request.warnings.extend(_fixed_sizes(operators))
     results = {y.name: frame.read(y) for y in outputs}
     return g.finish(results | {name: frame.read(variable) for name, variable in frame.variables.items()})
 
 
-def _needed(subgraph: Subgraph, outputs: Iterable[SourceTensor]) -> list[Operator]:
+def _fixed_sizes(operators: Iterable[Operator]) -> Iterator[str]:
+    for op in operators:
+        if op.code.startswith("RESIZE_") and (size := op.inputs[1]) and size.load:
+            yield f"{op.name!r} still resizes to {size.load().tolist()}, which was chosen for the old input shape"
+
+
+def _needed(subgraph: Subgraph, outputs: Iterable[SourceTensor], always: Iterable[Operator] = ()) -> list[Operator]:
     """The operators that `outputs` depend on, in this run or through a variable in the next."""
     writers = defaultdict(list)
     for op in subgraph.operators:
         for tensor in op.written:
             writers[tensor].append(op)
-    needed, pending = set(), list(outputs)
+    needed = set(always)
+    pending = [*outputs, *(x for op in needed for x in op.inputs if x)]
     while pending:
         for op in writers.pop(pending.pop(), ()):
             if op not in needed:
@@ -106,28 +114,47 @@ class _Frame:
     def _apply(self, op: Operator) -> None:
         g, handler = self.g, handler_for(op)
         g.sources = (op.name,)
-        output = op.written[0].type
+        if not op.outputs:
+            raise ModelError("it has no outputs")
+        output = op.outputs[0].type
         inputs = [x and self.read(x) for x in op.inputs]
-        if handler.moves_data:
-            inputs = [x and _reinterpreted(g, x, output) for x in inputs]
-        else:
+        if not handler.moves_data:
             inputs = [g.cast(x, FLOAT32) if x and x.dtype == np.float16 else x for x in inputs]
-        results = handler(g, op, inputs, output=output, op=op, call=self._call)
+        elif "callee" not in handler.signature.parameters:
+            inputs = [x and _reinterpreted(g, x, output) for x in inputs]
+        results = handler(g, op, inputs, output=output, op=op, callee=self._callee)
         if len(results) != len(op.written):
             raise ModelError(f"it has {len(op.written)} outputs and states, but yields {len(results)}")
         for source, result in zip(op.written, results, strict=True):
-            self.assign(source, _as_declared(g, result, source.type))
+            if source in op.outputs or source.is_variable:
+                declared = source.type
+                self.assign(
+                    source,
+                    _as_declared(g, _reinterpreted(g, result, declared) if handler.moves_data else result, declared),
+                )
 
-    def _call(self, g: Builder, index: int, inputs: Sequence[Tensor]) -> list[Tensor]:
+    def _callee(self, index: int) -> "Callee":
         if not 0 < index < len(self.subgraphs):
             raise ModelError(f"there is no subgraph {index} to call")
         if self.depth >= NESTING_LIMIT:
             raise ModelError(f"subgraphs nest deeper than the limit of {NESTING_LIMIT}, or call themselves")
-        subgraph, frame, sources = self.subgraphs[index], _Frame(g, self.subgraphs, self.depth + 1), g.sources
+        return Callee(self.subgraphs[index], self)
+
+
+@dataclass(frozen=True)
+class Callee:
+    """A subgraph, as a function that adds its operators to a builder."""
+
+    subgraph: Subgraph
+    caller: _Frame
+
+    def __call__(self, g: Builder, inputs: Sequence[Tensor]) -> list[Tensor]:
+        subgraph, frame, sources = self.subgraph, _Frame(g, self.caller.subgraphs, self.caller.depth + 1), g.sources
         if len(inputs) != len(subgraph.inputs):
-            raise ModelError(f"subgraph {index} takes {len(subgraph.inputs)} inputs, not {len(inputs)}")
+            raise ModelError(f"a subgraph takes {len(subgraph.inputs)} inputs, but is given {len(inputs)}")
         frame.values.update(zip(subgraph.inputs, inputs, strict=True))
-        frame.run(_needed(subgraph, subgraph.outputs))
+        # An operator without outputs acts on variables, which must be refused here rather than skipped.
+        frame.run(_needed(subgraph, subgraph.outputs, always=[op for op in subgraph.operators if not op.outputs]))
         g.sources = sources
         return [frame.read(y) for y in subgraph.outputs]
 

@@ -5,19 +5,18 @@ which the quantised handlers replace.
 """
 
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Literal, TypeAlias
-
-import numpy as np
+from functools import partial
+from typing import Any, Literal, TypeAlias
 
 from armconv.errors import ModelError, ShapeError, UnsupportedError
-from armconv.graph import UNKNOWN, Tensor
+from armconv.graph import UNKNOWN, Dim, Tensor
 from armconv.graph.shapes import differ, normalize_axis
-from armconv.layers import Builder, Conv, ConvTranspose, Dense, MatMul, Weighted, Window
-from armconv.layers.checks import index_vector, require_rank
+from armconv.layers import Builder, Conv, ConvTranspose, Dense, MatMul, Size, Weighted, Window
+from armconv.layers.checks import require_rank
 from armconv.parsers.tflite.model import Operator
-from armconv.parsers.tflite.options import Activation, Padding, activations, window
+from armconv.parsers.tflite.options import Activation, Padding, activations, sizes, window
 from armconv.parsers.tflite.registry import tflite_op
 
 Apply: TypeAlias = Callable[[Builder, Weighted, Tensor, Tensor, Tensor | None], Tensor]
@@ -88,36 +87,27 @@ def depthwise_conv_2d(
 
 
 @tflite_op("CONV_3D")
-def conv_3d(
-    g: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, op: Operator, **options: object
-) -> Tensor:
+def conv_3d(g: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
     weights = g.transpose(weights, (4, 0, 1, 2, 3))
-    layer = Conv(_window_3d(weights, op), activations=activations(op.options["activation"]))
+    layer = Conv(_window_3d(weights, options), activations=activations(options["activation"]))
     return apply_float(g, layer, x, weights, bias)
 
 
 @tflite_op("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(
-    g: Builder,
-    shape: Tensor,
-    weights: Tensor,
-    x: Tensor,
-    bias: Tensor | None = None,
-    *,
-    op: Operator,
-    **options: object,
+    g: Builder, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None, **options: Any
 ) -> Tensor:
     weights = g.transpose(weights, (3, 0, 1, 2, 4))
-    geometry = _cropped_to(shape, x, _window_3d(weights, op))
-    return apply_float(g, ConvTranspose(geometry, activations=activations(op.options["activation"])), x, weights, bias)
+    layer = ConvTranspose(_window_3d(weights, options), activations=activations(options["activation"]))
+    return _undo_conv(g, layer, shape, (x, weights, bias), apply_float)
 
 
-def _window_3d(weights: Tensor, op: Operator) -> Window:
-    if "stride_d" not in op.options:
+def _window_3d(weights: Tensor, options: Mapping[str, Any]) -> Window:
+    if "stride_d" not in options:
         raise ModelError("its options are missing")
-    strides = [op.options[f"stride_{axis}"] for axis in "dhw"]
-    dilations = [op.options[f"dilation_{axis}_factor"] for axis in "dhw"]
-    return window(_filter_shape(weights, 5)[1:-1], op.options["padding"], strides, dilations)
+    strides = [options[f"stride_{axis}"] for axis in "dhw"]
+    dilations = [options[f"dilation_{axis}_factor"] for axis in "dhw"]
+    return window(_filter_shape(weights, 5)[1:-1], options["padding"], strides, dilations)
 
 
 @tflite_op("TRANSPOSE_CONV")
@@ -134,23 +124,36 @@ def transpose_conv(
     activation: Activation,
     apply: Apply = apply_float,
 ) -> Tensor:
-    geometry = _cropped_to(shape, x, window(_filter_shape(weights, 4)[1:3], padding, (stride_h, stride_w)))
-    return apply(g, ConvTranspose(geometry, activations=activations(activation)), x, weights, bias)
+    geometry = window(_filter_shape(weights, 4)[1:3], padding, (stride_h, stride_w))
+    return _undo_conv(g, ConvTranspose(geometry, activations=activations(activation)), shape, (x, weights, bias), apply)
 
 
-def _cropped_to(shape: Tensor, x: Tensor, forward: Window) -> Window:
-    """The window that undoes `forward`, a convolution from an image of `shape` to `x`."""
-    targets = index_vector(shape, "the output shape", forward.rank + 2)[1:-1]
-    pads = []
-    for axis, (target, size) in enumerate(zip(targets, require_rank(x, forward.rank + 2)[1:-1], strict=True)):
-        if target is UNKNOWN:
-            raise UnsupportedError("an output size that only a run decides; fix it with --input-shape")
-        before, _ = forward.axis_pads(axis, target)
-        count = forward.output_size(axis, target)
-        if differ(count, size):
-            raise ShapeError(f"an input of size {size} cannot give the output size {target} that the model asks for")
-        pads.append((before, (count - 1) * forward.strides[axis] + forward.extents[axis] - before - target))
-    return replace(forward, pads=tuple(pads), padding="explicit")
+def _undo_conv(
+    g: Builder, layer: ConvTranspose, shape: Tensor, operands: tuple[Tensor, Tensor, Tensor | None], apply: Apply
+) -> Tensor:
+    """The window of `layer` is that of the convolution from an image of `shape` to the input."""
+    forward, x = layer.window, operands[0]
+    lengths = require_rank(x, forward.rank + 2)[1:-1]
+    targets = sizes(g, shape, "the output shape", forward.rank + 2)[1:-1]
+    pads = tuple(map(partial(_crop, forward), range(forward.rank), lengths, targets))
+    y = apply(g, replace(layer, window=replace(forward, pads=pads, padding="explicit")), *operands)
+    for axis, target in enumerate(targets):
+        if isinstance(target, Tensor):
+            excess = g.size_op("sub", g.size_op("add", g.dim(y, axis + 1), pads[axis][1]), target)
+            start = 0 if forward.padding == "explicit" else g.size_op("div", g.size_op("max", excess, 0), 2)
+            y = g.slice(y, axis + 1, start, g.size_op("add", start, target))
+    return y
+
+
+def _crop(forward: Window, axis: int, length: Dim, target: Size) -> tuple[int, int]:
+    """For a target that only a run decides, this leaves room for the largest one possible."""
+    stride = forward.strides[axis]
+    if isinstance(target, Tensor):
+        return 0, 1 - stride
+    (before, _), count = forward.axis_pads(axis, target), forward.output_size(axis, target)
+    if differ(count, length):
+        raise ShapeError(f"an input of size {length} cannot give the output size {target} that the model asks for")
+    return before, (count - 1) * stride + forward.extents[axis] - before - target
 
 
 @tflite_op("Convolution2DTransposeBias")
@@ -161,17 +164,15 @@ def mediapipe_transpose_conv(g: Builder, x: Tensor, weights: Tensor, bias: Tenso
     padding, stride_w, stride_h = struct.unpack_from("<3i", op.custom_options)
     kernel = _filter_shape(weights, 4)[1:3]
     geometry = window(kernel, {1: "SAME", 2: "VALID"}.get(padding, str(padding)), (stride_h, stride_w))
-    if padding == 1:
-        geometry = replace(geometry, pads=_mediapipe_crops(x, geometry), padding="explicit")
-    return apply_float(g, ConvTranspose(geometry), x, weights, bias)
-
-
-def _mediapipe_crops(x: Tensor, geometry: Window) -> tuple[tuple[int, int], ...]:
-    """MediaPipe crops by the SAME padding of a forward convolution of the input, not of the output."""
-    sizes: Sequence[object] = require_rank(x, 4)[1:3]
-    if not all(isinstance(size, int) for size in sizes):
-        raise UnsupportedError("an input size that only a run decides; fix it with --input-shape")
-    return geometry.resolved_pads(np.array(sizes).tolist())
+    y = apply_float(g, ConvTranspose(replace(geometry, padding="explicit")), x, weights, bias)
+    # SAME crops by the padding of a forward convolution of the input, not of the output as TensorFlow does.
+    for axis, (extent, stride) in enumerate(zip(kernel, geometry.strides, strict=True) if padding == 1 else (), 1):
+        phase = g.size_op("mod", g.size_op("sub", g.dim(x, axis), 1), stride)
+        excess = g.size_op("max", g.size_op("sub", extent - 1, phase), 0)
+        if excess != 0:
+            start = g.size_op("div", excess, 2)
+            y = g.slice(y, axis, start, g.size_op("add", start, g.size_op("sub", g.dim(y, axis), excess)))
+    return y
 
 
 @tflite_op("FULLY_CONNECTED")

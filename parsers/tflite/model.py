@@ -56,7 +56,7 @@ class Operator:
     @property
     def written(self) -> tuple[SourceTensor, ...]:
         """The outputs, then the inputs that a recurrent operator updates in place."""
-        positions = _STATE_POSITIONS.get(self.code, ())
+        positions = (1, 4) if self.options.get("kernel_type") == "BASIC" else _STATE_POSITIONS.get(self.code, ())
         return (*self.outputs, *(x for position, x in enumerate(self.inputs) if x and position in positions))
 
 

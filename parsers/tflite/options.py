@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from armconv.errors import ShapeError, UnsupportedError
-from armconv.graph import Tensor
-from armconv.layers import RELU, RELU6, Builder, Size, Unary, Window
+from armconv.graph import INT64, Tensor
+from armconv.layers import RELU, RELU6, Builder, Range, Size, Unary, Window
 from armconv.layers.checks import index_vector, require_kind
 
 Padding: TypeAlias = Literal["SAME", "VALID"]
@@ -57,3 +57,8 @@ def sizes(g: Builder, x: Tensor, what: str, length: int | None = None) -> list[S
     values = index_vector(x, what, length)
     flat = g.reshape(g.vector(x), [-1])
     return [value if isinstance(value, int) else g.gather(flat, i) for i, value in enumerate(values)]
+
+
+def positions(g: Builder, count: Size) -> Tensor:
+    """0, 1, ... up to but excluding `count`, as int64."""
+    return g.add(Range(), g.constant(0, INT64), g.reshape(g.vector([count]), []), g.constant(1, INT64))

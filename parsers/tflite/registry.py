@@ -2,8 +2,8 @@
 
 A handler takes the builder, then the operator's inputs (None where absent), and returns its outputs followed
 by the new values of the states that it updates. Its keyword-only parameters are the options that it
-implements, and any of: `output`, the declared type of the first output; `op`, the Operator; and `call`,
-which imports a subgraph. Any other option that is set is refused.
+implements, and any of: `output`, the declared type of the first output; `op`, the Operator; and `callee`,
+which finds a subgraph. Any other option that is set is refused.
 """
 
 import inspect

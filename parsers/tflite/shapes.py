@@ -1,0 +1,35 @@
+"""Operators that read a shape, or make a tensor from one."""
+
+from armconv.graph import INT32, Tensor, TensorType
+from armconv.layers import Builder, Range, ShapeOf
+from armconv.parsers.tflite.registry import tflite_op
+
+
+@tflite_op("SHAPE", moves_data=True)
+def shape_of(g: Builder, x: Tensor, *, output: TensorType) -> Tensor:
+    return g.cast(g.add(ShapeOf(), x), output.dtype)
+
+
+@tflite_op("RANK", moves_data=True)
+def rank_of(g: Builder, x: Tensor) -> Tensor:
+    return g.constant(x.rank, INT32)
+
+
+@tflite_op("BROADCAST_ARGS")
+def broadcast_args(g: Builder, a: Tensor, b: Tensor) -> Tensor:
+    return g.cast(g.add(ShapeOf(), g.expand(g.expand(g.constant(False), a), b)), a.dtype)
+
+
+@tflite_op("FILL", moves_data=True)
+def fill(g: Builder, shape: Tensor, value: Tensor) -> Tensor:
+    return g.expand(g.reshape(value, []), shape)
+
+
+@tflite_op("ZEROS_LIKE")
+def zeros_like(g: Builder, x: Tensor) -> Tensor:
+    return g.expand(g.like(0, x), g.add(ShapeOf(), x))
+
+
+@tflite_op("RANGE")
+def range_(g: Builder, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
+    return g.add(Range(), start, limit, step)
