@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 
 from armconv.program.steps import Operation
-from armconv.program.views import DataType
+from armconv.program.views import DataType, View
 
 
 class Space(IntEnum):
@@ -25,14 +25,23 @@ class Buffer:
 
 
 @dataclass(frozen=True, slots=True)
+class Count:
+    """Only a run decides the size of this axis, which no size above 1 precedes. It leaves it in `view`, an int64."""
+
+    axis: int
+    view: View
+
+
+@dataclass(frozen=True, slots=True)
 class Port:
-    """An input or output. Its scale is 0 unless it is quantised per tensor."""
+    """An input or output. Its scale is 0 unless it is quantised per tensor. With a count, its shape is a bound."""
 
     name: str
     type: DataType
     shape: tuple[int, ...]
     scale: float = 0.0
     zero_point: int = 0
+    count: Count | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -158,6 +158,14 @@ class Multiply:
 
 
 @dataclass(frozen=True, slots=True)
+class Attend:
+    """Two products with a softmax over each row between them. The result of the first is LOCAL."""
+
+    scores: Multiply
+    values: Multiply
+
+
+@dataclass(frozen=True, slots=True)
 class Elementwise:
     """Pass x, float32 of rank 4, through an epilogue. x may be the target's view."""
 
@@ -256,11 +264,70 @@ class Rank:
     indices: View
 
 
+@dataclass(frozen=True, slots=True)
+class Suppress:
+    """The NonMaxSuppression layer, whose controls are scalars. `count` gets how many rows of y are filled."""
+
+    boxes: View
+    scores: View
+    limit: View
+    overlap: View
+    least: View
+    centered: bool
+    y: View
+    count: View
+
+
+class BoxCoding(IntEnum):
+    CORNER = 0
+    CENTER_SIZE = 1
+    CORNER_SIZE = 2
+
+
+@dataclass(frozen=True, slots=True)
+class DetectFromPriors:
+    """The DetectionOutput layer, with offsets for every class. `count` gets how many rows of y are filled."""
+
+    offsets: View
+    scores: View
+    priors: View
+    variances: View
+    coding: BoxCoding
+    score_threshold: float
+    overlap_threshold: float
+    decay: float
+    background: int
+    top_k: int
+    keep_top_k: int
+    y: View
+    count: View
+
+
+@dataclass(frozen=True, slots=True)
+class DetectFromAnchors:
+    """The DetectionPostProcess layer, without its batch axis, its background scores and its further offsets."""
+
+    offsets: View
+    scores: View
+    anchors: View
+    scales: View
+    score_threshold: float
+    overlap_threshold: float
+    max_detections: int
+    regular: bool
+    detections_per_class: int
+    boxes: View
+    labels: View
+    best_scores: View
+    count: View
+
+
 Operation: TypeAlias = (
     Convolve
     | Pooling
     | Chain
     | Multiply
+    | Attend
     | Elementwise
     | Scalar
     | Copy
@@ -271,4 +338,7 @@ Operation: TypeAlias = (
     | Pick
     | Put
     | Rank
+    | Suppress
+    | DetectFromPriors
+    | DetectFromAnchors
 )

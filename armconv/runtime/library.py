@@ -20,6 +20,7 @@ class TensorDescription(ctypes.Structure):
         ("bytes", c_size_t),
         ("scale", ctypes.c_float),
         ("zero_point", ctypes.c_int32),
+        ("bounded_axis", c_int),
     )
 
 
@@ -38,6 +39,7 @@ _SIGNATURES = {
     "armconv_model_close": (None, [c_void_p]),
     "armconv_output_count": (c_size_t, [c_void_p]),
     "armconv_output": (POINTER(TensorDescription), [c_void_p, c_size_t]),
+    "armconv_output_length": (ctypes.c_int64, [c_void_p, c_size_t]),
     "armconv_step_count": (c_size_t, [c_void_p]),
     "armconv_step": (POINTER(StepDescription), [c_void_p, c_size_t]),
     "armconv_context_create": (c_int, [c_int, POINTER(c_void_p)]),
@@ -66,9 +68,14 @@ def library() -> ctypes.CDLL:
     return loaded
 
 
+def error_for(status: int) -> type[Exception]:
+    """What a status of the library or of armconv-run stands for."""
+    return _ERRORS.get(status, RuntimeError)
+
+
 def check(status: int) -> None:
     if status:
-        raise _ERRORS.get(status, RuntimeError)(library().armconv_last_error().decode(errors="replace"))
+        raise error_for(status)(library().armconv_last_error().decode(errors="replace"))
 
 
 def instruction_set() -> str:

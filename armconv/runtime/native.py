@@ -90,9 +90,9 @@ class NativeModel:
         mapping = _memory(np.frombuffer(executable.mapping or b"", np.uint8))
         check(library().armconv_model_open_program(program, table, len(table), mapping, ctypes.byref(self.handle)))
         weakref.finalize(self, _close_model, self.handle, (executable, constants)).atexit = False
-        ports = (
-            library().armconv_output(self.handle, i)[0] for i in range(library().armconv_output_count(self.handle))
-        )
+        count = library().armconv_output_count(self.handle)
+        ports = [library().armconv_output(self.handle, index)[0] for index in range(count)]
+        self.bounded_axes = {index: port.bounded_axis for index, port in enumerate(ports) if port.bounded_axis >= 0}
         self.output_types = [(tuple(port.shape[: port.rank]), DataType(port.type).dtype) for port in ports]
 
     def new_outputs(self) -> list[Array]:
@@ -102,9 +102,14 @@ class NativeModel:
         dense, outputs = [np.ascontiguousarray(x) for x in inputs], self.new_outputs()
         with self.contexts.borrowed() as context:
             check(library().armconv_run(context, self.handle, _addresses(dense), _addresses(outputs)))
+            self._trim(context, outputs)
         return outputs
 
-    def stepwise(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Iterator[Array]:
+    def _trim(self, context: int, outputs: list[Array]) -> None:
+        for index, axis in self.bounded_axes.items():
+            outputs[index] = outputs[index].take(range(library().armconv_output_length(context, index)), axis)
+
+    def stepwise(self, inputs: Sequence[Array], outputs: list[Array]) -> Iterator[Array]:
         """Run one step at a time, yielding the arena's bytes before the first and after each. They may be edited."""
         with self.contexts.borrowed() as context:
             arguments = context, self.handle, _addresses(inputs), _addresses(outputs)
@@ -115,6 +120,7 @@ class NativeModel:
             for step in range(library().armconv_step_count(self.handle)):
                 check(library().armconv_run_steps(*arguments, step, step + 1))
                 yield arena
+            self._trim(context, outputs)
 
 
 def _close_model(handle: c_void_p, _constants_kept_until_now: object) -> None:

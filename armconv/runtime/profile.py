@@ -16,6 +16,9 @@ from armconv.runtime.native import NativeModel
 from armconv.runtime.network import Network
 from armconv.runtime.plan import Plan
 
+_DEFAULT_SECONDS = 2.0
+_FEWEST_RUNS = 10
+
 
 @dataclass(frozen=True)
 class StepTime:
@@ -29,6 +32,17 @@ class StepTime:
     @property
     def gflops(self) -> float | None:
         return 2e-9 * self.multiply_adds / self.seconds if self.multiply_adds and self.seconds else None
+
+
+def latencies(network: Network, inputs: Mapping[str, Array], runs: int | None = None) -> list[float]:
+    """The milliseconds of each whole run. Without a number of `runs`, two seconds' worth."""
+    times: list[float] = []
+    deadline = perf_counter() + (0 if runs else _DEFAULT_SECONDS)
+    while len(times) < (runs or _FEWEST_RUNS) or perf_counter() < deadline:
+        start = perf_counter()
+        network.run(inputs)
+        times.append(1e3 * (perf_counter() - start))
+    return times
 
 
 def profile(network: Network, inputs: Mapping[str, ArrayLike], runs: int) -> list[StepTime]:
@@ -74,7 +88,7 @@ class _Stopwatch:
         dense, outputs = [np.ascontiguousarray(x) for x in inputs], model.new_outputs()
         ticks = [perf_counter() for _ in model.stepwise(dense, outputs)]
         self.steps += _described(model, np.diff(ticks).tolist())
-        return outputs
+        return model(inputs) if model.bounded_axes else outputs  # Only a whole run trims lists of detections.
 
     def numpy(self, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         values = dict(zip(segment.inputs, inputs, strict=True))

@@ -48,6 +48,7 @@ typedef struct armconv_tensor {
   size_t bytes;
   float scale; /* real = scale * (integer - zero_point); 0 if the tensor is not quantised. */
   int32_t zero_point;
+  int bounded_axis; /* -1, or the axis of a list of detections, whose size here is only its largest. */
 } armconv_tensor;
 
 typedef struct armconv_step_info {
@@ -101,6 +102,10 @@ ARMCONV_API int armconv_context_threads(const armconv_context* context);
  * must overlap nothing else. A context allocates only when it first meets a model that needs more than it has. */
 ARMCONV_API armconv_status armconv_run(armconv_context* context, const armconv_model* model, const void* const* inputs,
                                        void* const* outputs);
+
+/* How many entries along an output's bounded axis the context's latest run filled, from the start of the buffer.
+ * It is -1 if the output has no such axis, or if that run did not finish. */
+ARMCONV_API int64_t armconv_output_length(const armconv_context* context, size_t index);
 
 /* For profilers and debuggers: run only the steps in [first, end), and look at the tensors between them. */
 ARMCONV_API armconv_status armconv_run_steps(armconv_context* context, const armconv_model* model,

@@ -97,6 +97,10 @@ void armconv_context_destroy(armconv_context* context) { delete context; }
 
 int armconv_context_threads(const armconv_context* context) { return context ? context->threads : 0; }
 
+int64_t armconv_output_length(const armconv_context* context, size_t index) {
+  return context && index < context->output_lengths.size() ? context->output_lengths[index] : -1;
+}
+
 armconv_memory armconv_context_arena(const armconv_context* context) {
   return context ? armconv_memory{context->memory.get(), context->arena_bytes} : armconv_memory{};
 }

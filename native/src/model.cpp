@@ -18,7 +18,7 @@ std::vector<armconv_tensor> describe(const std::vector<schema::Port>& ports) {
       bytes = checked_product(bytes, size);
     }
     tensors.push_back({port.name.c_str(), armconv_type(port.type), int(port.shape.size()), port.shape.data(), bytes,
-                       float(port.scale), int32_t(port.zero_point)});
+                       float(port.scale), int32_t(port.zero_point), port.count ? int(port.count->axis) : -1});
   }
   return tensors;
 }
@@ -45,6 +45,20 @@ uint64_t room_for(const schema::Buffer& buffer, const armconv_model& model) {
   }
 }
 
+std::optional<Tensor> count_of(const schema::Port& port, const Setup& setup) {
+  if (!port.count) return {};
+  require(uint64_t(port.count->axis) < port.shape.size(), "a count names no axis");
+  return setup.source(port.count->view, 0, DataType::kInt64);
+}
+
+int64_t output_length(const armconv_model& model, size_t index, const Frame& frame) {
+  if (!model.counts[index]) return -1;
+  const armconv_tensor& output = model.outputs[index];
+  const int64_t length = *frame.data<int64_t>(*model.counts[index]);
+  require(length >= 0 && length <= output.shape[output.bounded_axis], "a count exceeds its bound");
+  return length;
+}
+
 void check_buffers(const std::vector<armconv_tensor>& tensors, const void* const* buffers) {
   for (size_t i = 0; i < tensors.size(); ++i) {
     if (!buffers ||
@@ -68,6 +82,7 @@ armconv_model::armconv_model(Executable source)
   const FloatMode mode;
   Setup setup(program, executable.constants, executable.mapping, weights);
   kernels = &setup.kernels;
+  for (const schema::Port& port : program.outputs) counts.push_back(count_of(port, setup));
   for (const schema::Step& step : program.steps) {
     setup.scratch_bytes = setup.shared_bytes = 0;
     steps.push_back(std::visit([&](const auto& operation) { return prepare(operation, setup); }, step.operation));
@@ -93,6 +108,7 @@ void armconv_context::forget_inherited_pool() {
 
 void armconv_context::run(const armconv_model& model, const void* const* inputs, void* const* outputs, size_t first,
                           size_t end) {
+  output_lengths.assign(model.outputs.size(), -1);
   check_buffers(model.inputs, inputs);
   check_buffers(model.outputs, outputs);
   forget_inherited_pool();
@@ -122,4 +138,6 @@ void armconv_context::run(const armconv_model& model, const void* const* inputs,
       throw Error(error.status, "layer '" + model.step_names[step] + "': " + error.what());
     }
   }
+  if (end < model.steps.size()) return;
+  for (size_t i = 0; i < output_lengths.size(); ++i) output_lengths[i] = output_length(model, i, frame);
 }

@@ -23,6 +23,7 @@ struct armconv_model {
   size_t scratch_bytes = 0, shared_bytes = 0;
 
   std::vector<armconv_tensor> inputs, outputs;
+  std::vector<std::optional<armconv::Tensor>> counts;  // Where a run leaves the length of each bounded output.
   std::vector<std::string> step_names;
   std::vector<armconv_step_info> step_infos;
 };
@@ -37,6 +38,7 @@ struct armconv_context {
   const int threads;
   armconv::Memory memory;
   size_t capacity = 0, arena_bytes = 0;
+  std::vector<int64_t> output_lengths;
 
  private:
   void forget_inherited_pool();

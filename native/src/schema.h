@@ -61,13 +61,42 @@ enum class DataType : uint8_t {
   kCount,
 };
 
-// An input or output. Its scale is 0 unless it is quantised per tensor.
+// Elements of one buffer. The offset and strides count elements; a stride may be zero or negative.
+struct View {
+  int64_t buffer{};
+  DataType type{};
+  int64_t offset{};
+  std::vector<int64_t> shape{};
+  std::vector<int64_t> strides{};
+
+  void read(const flat::Table& table) {
+    table.read(0, buffer);
+    table.read(1, type);
+    table.read(2, offset);
+    table.read(3, shape);
+    table.read(4, strides);
+  }
+};
+
+// Only a run decides the size of this axis, which no size above 1 precedes. It leaves it in `view`, an int64.
+struct Count {
+  int64_t axis{};
+  View view{};
+
+  void read(const flat::Table& table) {
+    table.read(0, axis);
+    table.read(1, view);
+  }
+};
+
+// An input or output. Its scale is 0 unless it is quantised per tensor. With a count, its shape is a bound.
 struct Port {
   std::string name{};
   DataType type{};
   std::vector<int64_t> shape{};
   double scale{};
   int64_t zero_point{};
+  std::optional<Count> count{};
 
   void read(const flat::Table& table) {
     table.read(0, name);
@@ -75,6 +104,7 @@ struct Port {
     table.read(2, shape);
     table.read(3, scale);
     table.read(4, zero_point);
+    table.read(5, count);
   }
 };
 
@@ -97,23 +127,6 @@ struct Buffer {
     table.read(0, space);
     table.read(1, position);
     table.read(2, bytes);
-  }
-};
-
-// Elements of one buffer. The offset and strides count elements; a stride may be zero or negative.
-struct View {
-  int64_t buffer{};
-  DataType type{};
-  int64_t offset{};
-  std::vector<int64_t> shape{};
-  std::vector<int64_t> strides{};
-
-  void read(const flat::Table& table) {
-    table.read(0, buffer);
-    table.read(1, type);
-    table.read(2, offset);
-    table.read(3, shape);
-    table.read(4, strides);
   }
 };
 
@@ -286,6 +299,17 @@ struct Multiply {
   }
 };
 
+// Two products with a softmax over each row between them. The result of the first is LOCAL.
+struct Attend {
+  Multiply scores{};
+  Multiply values{};
+
+  void read(const flat::Table& table) {
+    table.read(0, scores);
+    table.read(1, values);
+  }
+};
+
 // Pass x, float32 of rank 4, through an epilogue. x may be the target's view.
 struct Elementwise {
   View x{};
@@ -430,9 +454,105 @@ struct Rank {
   }
 };
 
+// The NonMaxSuppression layer, whose controls are scalars. `count` gets how many rows of y are filled.
+struct Suppress {
+  View boxes{};
+  View scores{};
+  View limit{};
+  View overlap{};
+  View least{};
+  bool centered{};
+  View y{};
+  View count{};
+
+  void read(const flat::Table& table) {
+    table.read(0, boxes);
+    table.read(1, scores);
+    table.read(2, limit);
+    table.read(3, overlap);
+    table.read(4, least);
+    table.read(5, centered);
+    table.read(6, y);
+    table.read(7, count);
+  }
+};
+
+enum class BoxCoding : uint8_t {
+  kCorner,
+  kCenterSize,
+  kCornerSize,
+  kCount,
+};
+
+// The DetectionOutput layer, with offsets for every class. `count` gets how many rows of y are filled.
+struct DetectFromPriors {
+  View offsets{};
+  View scores{};
+  View priors{};
+  View variances{};
+  BoxCoding coding{};
+  double score_threshold{};
+  double overlap_threshold{};
+  double decay{};
+  int64_t background{};
+  int64_t top_k{};
+  int64_t keep_top_k{};
+  View y{};
+  View count{};
+
+  void read(const flat::Table& table) {
+    table.read(0, offsets);
+    table.read(1, scores);
+    table.read(2, priors);
+    table.read(3, variances);
+    table.read(4, coding);
+    table.read(5, score_threshold);
+    table.read(6, overlap_threshold);
+    table.read(7, decay);
+    table.read(8, background);
+    table.read(9, top_k);
+    table.read(10, keep_top_k);
+    table.read(11, y);
+    table.read(12, count);
+  }
+};
+
+// The DetectionPostProcess layer, without its batch axis, its background scores and its further offsets.
+struct DetectFromAnchors {
+  View offsets{};
+  View scores{};
+  View anchors{};
+  View scales{};
+  double score_threshold{};
+  double overlap_threshold{};
+  int64_t max_detections{};
+  bool regular{};
+  int64_t detections_per_class{};
+  View boxes{};
+  View labels{};
+  View best_scores{};
+  View count{};
+
+  void read(const flat::Table& table) {
+    table.read(0, offsets);
+    table.read(1, scores);
+    table.read(2, anchors);
+    table.read(3, scales);
+    table.read(4, score_threshold);
+    table.read(5, overlap_threshold);
+    table.read(6, max_detections);
+    table.read(7, regular);
+    table.read(8, detections_per_class);
+    table.read(9, boxes);
+    table.read(10, labels);
+    table.read(11, best_scores);
+    table.read(12, count);
+  }
+};
+
 // `sources` names the source model's layers that the step computes.
 struct Step {
-  std::variant<Convolve, Pooling, Chain, Multiply, Elementwise, Scalar, Copy, Fold, Softmax, Normalize, Resample, Pick, Put, Rank> operation{};
+  std::variant<Convolve, Pooling, Chain, Multiply, Attend, Elementwise, Scalar, Copy, Fold, Softmax, Normalize, Resample, Pick, Put, Rank, Suppress, DetectFromPriors, DetectFromAnchors> operation{};
   std::vector<std::string> sources{};
 
   void read(const flat::Table& table) {

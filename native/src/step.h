@@ -36,6 +36,13 @@ struct Frame {
   // How many threads are worth waking for this much work, counted in multiply-adds.
   Index threads_for(double work) const { return Index(std::clamp<double>(work / 60'000, 1, pool->size())); }
 
+  // Call body(task, thread) for each task, on this thread alone unless `threads` is more than 1.
+  template <class Body>
+  void run(Index tasks, Index threads, const Body& body) const {
+    if (threads > 1) return pool->run(tasks, body);
+    for (Index task = 0; task < tasks; ++task) body(task, 0);
+  }
+
   // Call body(range, thread) on stretches that cover [0, count).
   template <class Body>
   void split(Index count, double work, const Body& body, Index unit = 1) const {
@@ -120,6 +127,7 @@ StepPointer prepare(const schema::Convolve&, Setup&);
 StepPointer prepare(const schema::Pooling&, Setup&);
 StepPointer prepare(const schema::Chain&, Setup&);
 StepPointer prepare(const schema::Multiply&, Setup&);
+StepPointer prepare(const schema::Attend&, Setup&);
 StepPointer prepare(const schema::Elementwise&, Setup&);
 StepPointer prepare(const schema::Scalar&, Setup&);
 StepPointer prepare(const schema::Copy&, Setup&);
@@ -130,5 +138,8 @@ StepPointer prepare(const schema::Resample&, Setup&);
 StepPointer prepare(const schema::Pick&, Setup&);
 StepPointer prepare(const schema::Put&, Setup&);
 StepPointer prepare(const schema::Rank&, Setup&);
+StepPointer prepare(const schema::Suppress&, Setup&);
+StepPointer prepare(const schema::DetectFromPriors&, Setup&);
+StepPointer prepare(const schema::DetectFromAnchors&, Setup&);
 
 }  // namespace armconv

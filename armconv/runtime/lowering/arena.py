@@ -1,6 +1,6 @@
 """Give every intermediate buffer an offset in one arena."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
 
 from armconv.program.program import Buffer, Space, Step
@@ -31,9 +31,13 @@ def views_in(item: object) -> Iterator[View]:
             yield from views_in(part)
 
 
-def plan_arena(steps: Sequence[Step], buffers: Sequence[Buffer]) -> tuple[tuple[Buffer, ...], int]:
-    """The buffers with their offsets, and the size of the arena."""
+def plan_arena(
+    steps: Sequence[Step], buffers: Sequence[Buffer], lasting: Iterable[View] = ()
+) -> tuple[tuple[Buffer, ...], int]:
+    """The buffers with their offsets, and the size of the arena. `lasting` views are read after the last step."""
     blocks = _blocks(steps, buffers)
+    for view in lasting:
+        blocks[view.buffer].last = len(steps)
     distinct = list(dict.fromkeys(blocks.values()))
     orders = (sorted(distinct, key=lambda block: -block.bytes), distinct)
     best = min(orders, key=_place)

@@ -3,16 +3,16 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from armconv.graph import FLOAT32, Array, Graph, Node, Tensor
+from armconv.graph import FLOAT32, UNKNOWN, Array, Graph, Node, Tensor
 from armconv.layers import Binary, Unary, bind
-from armconv.program.program import Port, Program, Space
+from armconv.program.program import Count, Port, Program, Space
 from armconv.program.views import DataType, View
 from armconv.runtime.backend import Segment
 from armconv.runtime.lowering.arena import plan_arena
-from armconv.runtime.lowering.chains import form_chains
 from armconv.runtime.lowering.emitter import Emitter
+from armconv.runtime.lowering.fusion import fuse_steps
 from armconv.runtime.lowering.movement import choose_homes
-from armconv.runtime.lowering.rules import RULES, obstacle
+from armconv.runtime.lowering.rules import RULES, obstacle, stored_shape
 from armconv.serializer.acnn import Executable, StoredNetwork
 
 
@@ -33,7 +33,8 @@ def deploy(graph: Graph) -> StoredNetwork:
     bound = bind(graph, {})
     for node in bound.nodes():
         if reason := obstacle(node):
-            cut = f"--output-name can cut the model before it, at {node.inputs[0].name!r}"
+            last = next((x for x in node.inputs if not x.type.is_static), node.inputs[0])
+            cut = f"--output-name can cut the model before it, at {last.name!r}"
             return StoredNetwork(graph, obstacle=f"layer {node.name!r} needs Python, because {reason}; {cut}")
     lowered = lower_graph(bound)
     return StoredNetwork(graph, Executable.of(lowered.program, lowered.constants))
@@ -48,14 +49,14 @@ def lower(segment: Segment, port_names: Sequence[str] = ()) -> Lowered:
     e = Emitter()
     for index, x in enumerate(segment.inputs):
         e.views[x] = e.new(x.type.static_shape, x.dtype, Space.INPUT, index)
-    results = [e.new(y.type.static_shape, y.dtype, Space.OUTPUT, index) for index, y in enumerate(segment.outputs)]
+    results = [e.new(stored_shape(y), y.dtype, Space.OUTPUT, index) for index, y in enumerate(segment.outputs)]
     e.homes.update(zip(segment.outputs, results, strict=True))
     choose_homes(e, segment.nodes)
     ready: dict[Tensor, int] = {}
     for node, *absorbed in _groups(segment):
         e.absorbed, outputs = absorbed, (absorbed or [node])[-1].outputs
         e.sources = tuple(dict.fromkeys(name for part in (node, *absorbed) for name in part.sources or [part.name]))
-        if any(y.type.size for y in outputs):
+        if any(y.type.size != 0 for y in outputs):
             RULES[type(node.layer)].lower(e, node.layer, node)
         else:
             for y in outputs:
@@ -64,10 +65,10 @@ def lower(segment: Segment, port_names: Sequence[str] = ()) -> Lowered:
     for y, result in zip(segment.outputs, results, strict=True):
         e.sources = (y.producer.name if y.producer else y.name,)
         e.copy(e.read(y), result)
-    steps, unplaced, renumbered = form_chains(e.steps, e.buffers)
-    buffers, arena_bytes = plan_arena(steps, unplaced)
+    steps, unplaced, renumbered = fuse_steps(e.steps, e.buffers)
+    buffers, arena_bytes = plan_arena(steps, unplaced, e.counts.values())
     tensors = [*segment.inputs, *segment.outputs]
-    ports = tuple(map(_port, port_names or [tensor.name for tensor in tensors], tensors))
+    ports = tuple(map(_port, port_names or [tensor.name for tensor in tensors], tensors, map(e.counts.get, tensors)))
     program = Program(ports[: len(segment.inputs)], ports[len(segment.inputs) :], buffers, steps, arena_bytes)
     locations = {
         tensor: (renumbered[count], e.views[tensor])
@@ -77,10 +78,11 @@ def lower(segment: Segment, port_names: Sequence[str] = ()) -> Lowered:
     return Lowered(program, e.constants, locations)
 
 
-def _port(name: str, tensor: Tensor) -> Port:
+def _port(name: str, tensor: Tensor, length: View | None) -> Port:
     quant = tensor.quant
-    quantization = (quant.scale, quant.zero_point) if quant and quant.axis is None else ()
-    return Port(name, DataType.of(tensor.dtype), tensor.type.static_shape, *quantization)
+    quantization = (quant.scale, quant.zero_point) if quant and quant.axis is None else (0.0, 0)
+    count = Count(tensor.shape.index(UNKNOWN), length) if length else None
+    return Port(name, DataType.of(tensor.dtype), stored_shape(tensor), *quantization, count)
 
 
 def _groups(segment: Segment) -> list[list[Node]]:

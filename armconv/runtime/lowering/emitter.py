@@ -21,6 +21,7 @@ class Emitter:
         self.steps: list[Step] = []
         self.views: dict[Tensor, View] = {}
         self.homes: dict[Tensor, View] = {}  # Where a tensor should be written to save a copy; only a hint.
+        self.counts: dict[Tensor, View] = {}  # Where a run leaves the length of each bounded tensor.
         self.sources: tuple[str, ...] = ()
         self.absorbed: Sequence[Node] = ()  # The element-wise nodes that follow the node being lowered.
         self._constant_buffers: dict[object, int] = {}
