@@ -18,6 +18,9 @@
 #elif defined(__aarch64__) && !defined(ARMCONV_PORTABLE)
 #define ARMCONV_NEON
 #include <arm_neon.h>
+#elif defined(__ARM_NEON) && !defined(ARMCONV_PORTABLE)
+#define ARMCONV_NEON32  // It has half the registers, and no fused multiplication by a lane.
+#include <arm_neon.h>
 #endif
 
 #define ALWAYS_INLINE inline __attribute__((always_inline))
@@ -122,7 +125,7 @@ ALWAYS_INLINE void with_constant(Index n, Body body) {
 }
 
 // at_least and at_most keep a NaN in x; maximum and minimum keep one on either side.
-#if defined(ARMCONV_NEON)
+#if defined(ARMCONV_NEON) || defined(ARMCONV_NEON32)
 ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return vmaxq_f32(x, low); }
 ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return vminq_f32(x, high); }
 ALWAYS_INLINE Vector maximum(Vector a, Vector b) { return vmaxq_f32(a, b); }

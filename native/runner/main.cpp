@@ -1,1 +1,142 @@
-int main() {}
+// armconv-run: runs an .acnn file without Python, through the public C interface alone.
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdio>
+
+#include "failure.h"
+#include "npy.h"
+#include "options.h"
+#include "session.h"
+
+using namespace runner;
+
+namespace {
+
+using Files = std::vector<std::string>;
+
+constexpr int kCheckFailed = 1;
+constexpr size_t kShownValues = 10;
+
+void print_ports(const char* role, const std::vector<armconv_tensor>& tensors) {
+  for (const armconv_tensor& tensor : tensors) {
+    const std::string type = text_of(tensor.type, Shape(tensor.shape, tensor.shape + tensor.rank));
+    std::printf("%-6s  %s  %s", role, printable(tensor.name).c_str(), type.c_str());
+    if (tensor.scale) std::printf("  scale %.9g, zero point %d", tensor.scale, int(tensor.zero_point));
+    if (tensor.bounded_axis >= 0) std::printf("  at most, along axis %d", tensor.bounded_axis);
+    std::printf("\n");
+  }
+}
+
+std::string summary_of(const Array& array) {
+  const int digits = array.is_float() ? 4 : 20;
+  std::string text;
+  if (array.size() <= kShownValues) {
+    for (size_t i = 0; i < array.size(); ++i) text += (i ? " " : "") + text_of(array[i], digits);
+    return text;
+  }
+  long double low = array[0], high = low;
+  for (size_t i = 0; i < array.size(); ++i) {
+    const long double value = array[i];
+    if (std::isnan(value)) return "holds NaN";
+    low = std::min(low, value), high = std::max(high, value);
+  }
+  return "from " + text_of(low, digits) + " to " + text_of(high, digits);
+}
+
+bool are_same_file(const std::string& a, const std::string& b) {
+  struct stat x, y;
+  return a == b || (!stat(a.c_str(), &x) && !stat(b.c_str(), &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino);
+}
+
+void refuse_overwriting(const Files& written, std::initializer_list<Files> read) {
+  Files taken;
+  for (const Files& files : read) taken.insert(taken.end(), files.begin(), files.end());
+  for (const std::string& file : written) {
+    if (file.empty()) continue;
+    for (const std::string& other : taken) {
+      if (are_same_file(file, other))
+        bad_input("writing " + file + " would overwrite " + other + "; choose another name");
+    }
+    taken.push_back(file);
+  }
+}
+
+void read_inputs(Session& session, const Files& files) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    if (files[i].empty())
+      bad_input(std::string("input '") + session.inputs[i].name + "' needs a file; give it with -i");
+    session.read_input(i, files[i]);
+  }
+}
+
+void report_outputs(const Session& session, const Files& files) {
+  for (size_t i = 0; i < files.size(); ++i) {
+    const Array array = session.output(i);
+    std::printf("%s  %s  %s\n", printable(session.outputs[i].name).c_str(), text_of(array.type, array.shape).c_str(),
+                summary_of(array).c_str());
+    if (!files[i].empty()) write_npy(files[i], array);
+  }
+}
+
+bool check_outputs(const Session& session, const Files& files, const Tolerance& tolerance) {
+  bool passed = true;
+  for (size_t i = 0; i < files.size(); ++i) {
+    const std::string name = printable(session.outputs[i].name);
+    if (files[i].empty()) {
+      std::fprintf(stderr, "warning: nothing is expected of output '%s'\n", name.c_str());
+      continue;
+    }
+    const Verdict verdict = compare(session.outputs[i], session.output(i), read_npy(files[i]), tolerance);
+    std::printf("%s %s: %s\n", verdict.passed ? "PASS" : "FAIL", name.c_str(), verdict.detail.c_str());
+    passed &= verdict.passed;
+  }
+  return passed;
+}
+
+int run(const Options& options) {
+  if (options.help) {
+    std::fputs(kUsage, stdout);
+    return 0;
+  }
+  Session session(options.model, options.threads);
+  if (options.info) {
+    print_ports("Input", session.inputs);
+    print_ports("Output", session.outputs);
+    std::printf("Steps: %zu, kernels: %s\n", session.steps.size(), armconv_instruction_set());
+    return 0;
+  }
+  const Files inputs = assign_files(options.inputs, session.inputs, "input");
+  const Files outputs = assign_files(options.outputs, session.outputs, "output");
+  const Files expected = assign_files(options.expected, session.outputs, "output");
+  refuse_overwriting(outputs, {{options.model}, inputs, expected});
+  const bool only_times = options.runs && options.inputs.empty() && options.outputs.empty() && options.expected.empty();
+  if (!only_times) read_inputs(session, inputs);
+  session.run();
+  if (!only_times) report_outputs(session, outputs);
+  const bool passed = options.expected.empty() || check_outputs(session, expected, options.tolerance);
+  if (options.profile) print_profile(session, options.runs);
+  if (options.runs) print_times(session, options.runs);
+  return passed ? 0 : kCheckFailed;
+}
+
+int fail(armconv_status status, const char* message) {
+  std::fflush(stdout);
+  std::fprintf(stderr, "error: %s\n", printable(message).c_str());
+  return status;
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  try {
+    return run(parse_options({argv + 1, argv + argc}));
+  } catch (const Failure& failure) {
+    return fail(failure.status, failure.what());
+  } catch (const std::bad_alloc&) {
+    return fail(ARMCONV_BAD_MODEL, "there is not enough memory for this model");
+  } catch (const std::exception& error) {
+    return fail(ARMCONV_INTERNAL_ERROR, error.what());
+  }
+}

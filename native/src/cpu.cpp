@@ -1,6 +1,9 @@
 #include "cpu.h"
 
 #include <sched.h>
+#if defined(__linux__)
+#include <sys/auxv.h>
+#endif
 
 #include <algorithm>
 #include <cstdio>
@@ -37,6 +40,9 @@ std::vector<Level> levels() {
   all.push_back({"avx512", has_avx2 && __builtin_cpu_supports("avx512f"), &avx512::kKernels});
 #elif defined(__aarch64__)
   all.push_back({"neon", true, &neon::kKernels});
+#elif defined(__arm__)
+  constexpr unsigned long kNeonWithFma = HWCAP_ARM_NEON | HWCAP_ARM_VFPv4;
+  all.push_back({"neon", (getauxval(AT_HWCAP) & kNeonWithFma) == kNeonWithFma, &neon::kKernels});
 #endif
   return all;
 }
@@ -81,6 +87,10 @@ uintptr_t float_mode() {
   return mode;
 }
 void set_float_mode(uintptr_t mode) { asm volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+#elif defined(__arm__) && defined(__ARM_FP)
+constexpr uintptr_t kFlushingMode = 1 << 24;  // NEON always flushes; this makes scalar code agree with it.
+uintptr_t float_mode() { return __builtin_arm_get_fpscr(); }
+void set_float_mode(uintptr_t mode) { __builtin_arm_set_fpscr(mode); }
 #else
 constexpr uintptr_t kFlushingMode = 0;
 uintptr_t float_mode() { return 0; }

@@ -1,0 +1,120 @@
+#include "options.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+
+#include "failure.h"
+
+namespace runner {
+
+const char kUsage[] = R"(Usage: armconv-run MODEL.acnn [OPTIONS]
+
+  Run a converted model, and print, save or check its outputs. Tensors are .npy files.
+  Files without NAME= go to the model's inputs or outputs in order.
+
+Options:
+  -i, --input [NAME=]FILE   An input. Repeatable.
+  -o, --output [NAME=]FILE  Save an output. Repeatable.
+  --expect [NAME=]FILE      Exit with 1 unless the output matches. Repeatable.
+  --atol A                  Default: 1e-4 of the largest expected value; 0 for integers.
+  --rtol R                  Also allow this share of each expected value.
+  --equal-nan               Let NaN pass where NaN is expected.
+  --threads N               The default is one per usable core.
+  --runs N                  Time this many more runs. With no files at all, the inputs are zeros.
+  --profile                 Time each step.
+  --info                    Only list the inputs and outputs.
+  -h, --help                Show this message.
+)";
+
+namespace {
+
+constexpr int kMostRepeats = 10'000'000, kProfileRuns = 10;
+
+double amount(const std::string& option, const std::string& text) {
+  char* end;
+  const double value = std::strtod(text.c_str(), &end);
+  if (text.empty() || *end || !std::isfinite(value) || value < 0) {
+    bad_input(option + " must be a finite number, zero or more, not '" + text + "'");
+  }
+  return value;
+}
+
+int count(const std::string& option, const std::string& text) {
+  char* end;
+  const long value = std::strtol(text.c_str(), &end, 10);
+  if (*end || value < 1 || value > kMostRepeats) {
+    bad_input(option + " must be a whole number from 1 to " + std::to_string(kMostRepeats) + ", not '" + text + "'");
+  }
+  return int(value);
+}
+
+// The tensor with the longest name that, with an equals sign, starts `spec`: names may hold equals signs too.
+std::optional<size_t> named_in(const std::string& spec, const std::vector<armconv_tensor>& tensors) {
+  for (size_t end = spec.rfind('='); end != spec.npos; end = end ? spec.rfind('=', end - 1) : spec.npos) {
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      if (!spec.compare(0, end, tensors[i].name)) return i;
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+Options parse_options(const std::vector<std::string>& words) {
+  Options options;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const size_t equals = words[i].rfind("--", 0) ? std::string::npos : words[i].find('=');
+    const std::string word = words[i].substr(0, equals);
+    auto is_flag = [&](const char* name) { return words[i] == name; };
+    auto value = [&] {
+      if (equals != std::string::npos) return words[i].substr(equals + 1);
+      if (++i == words.size()) bad_input(word + " needs a value");
+      return words[i];
+    };
+    // clang-format off
+    if (word == "-i" || word == "--input") options.inputs.push_back(value());
+    else if (word == "-o" || word == "--output") options.outputs.push_back(value());
+    else if (word == "--expect") options.expected.push_back(value());
+    else if (word == "--atol") options.tolerance.atol = amount(word, value());
+    else if (word == "--rtol") options.tolerance.rtol = amount(word, value());
+    else if (word == "--threads") options.threads = count(word, value());
+    else if (word == "--runs") options.runs = count(word, value());
+    else if (is_flag("--equal-nan")) options.tolerance.equal_nan = true;
+    else if (is_flag("--profile")) options.profile = true;
+    else if (is_flag("--info")) options.info = true;
+    else if (is_flag("-h") || is_flag("--help")) options.help = true;
+    else if (word[0] != '-' && options.model.empty()) options.model = word;
+    else bad_input("cannot use '" + words[i] + "'; see armconv-run --help");
+    // clang-format on
+  }
+  if (options.model.empty() && !options.help) bad_input("no model is given; see armconv-run --help");
+  if (options.info && !(options.outputs.empty() && options.expected.empty())) {
+    bad_input("--info runs nothing, so it takes neither --output nor --expect");
+  }
+  if (options.profile && !options.runs) options.runs = kProfileRuns;
+  return options;
+}
+
+std::vector<std::string> assign_files(const std::vector<std::string>& specs, const std::vector<armconv_tensor>& tensors,
+                                      const std::string& role) {
+  std::vector<std::string> files(tensors.size()), unnamed;
+  for (const std::string& spec : specs) {
+    const std::optional<size_t> index = named_in(spec, tensors);
+    const std::string name = index ? tensors[*index].name : "", file = spec.substr(index ? name.size() + 1 : 0);
+    if (file.empty()) bad_input("'" + spec + "' names no file");
+    if (!index && spec.find('=') < spec.find('/')) {
+      bad_input("'" + spec + "' names no " + role + " of the model; --info lists them");
+    }
+    if (index && !files[*index].empty()) bad_input(role + " '" + name + "' is given twice");
+    (index ? files[*index] : unnamed.emplace_back()) = file;
+  }
+  for (const std::string& file : unnamed) {
+    const auto free = std::find(files.begin(), files.end(), "");
+    if (free == files.end()) bad_input("the model has no " + role + " left for " + file);
+    *free = file;
+  }
+  return files;
+}
+
+}  // namespace runner

@@ -1,0 +1,27 @@
+// The command line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compare.h"
+
+namespace runner {
+
+extern const char kUsage[];
+
+struct Options {
+  std::string model;
+  std::vector<std::string> inputs, outputs, expected;  // Each is [NAME=]FILE.
+  Tolerance tolerance;
+  int threads = 0, runs = 0;
+  bool profile = false, info = false, help = false;
+};
+
+Options parse_options(const std::vector<std::string>& words);
+
+// The file of each tensor, or an empty string. Files without a name go to the remaining tensors in order.
+std::vector<std::string> assign_files(const std::vector<std::string>& specs, const std::vector<armconv_tensor>& tensors,
+                                      const std::string& role);
+
+}  // namespace runner
