@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import wraps
+from functools import partial, wraps
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -11,9 +11,11 @@ import click
 
 from armconv.cli.terminal import warn
 from armconv.data import ImageOptions, TensorFiles
+from armconv.errors import InputError
 from armconv.graph import Array
 from armconv.model import Model, read_model
 from armconv.runtime import Network
+from armconv.runtime.emulation import EmulatedNetwork
 
 Function: TypeAlias = Callable[..., Any]
 Decorator: TypeAlias = Callable[[Function], Function]
@@ -166,7 +168,12 @@ class Engine:
     backend: str
     threads: int | None
 
-    def load(self, model: Model) -> Network:
+    def load(self, model: Model, emulate: str | None = None) -> Network:
+        if emulate is not None:
+            if self.backend != "native":
+                raise InputError(f"--emulate runs the native kernels, so it cannot use --backend {self.backend}")
+            announce = partial(warn, level="note")
+            return EmulatedNetwork(model.deployed(), emulate, threads=self.threads, announce=announce)
         return model.network(backend=self.backend, threads=self.threads)
 
     def report_fallbacks(self, network: Network) -> list[str]:
@@ -182,4 +189,8 @@ engine_options = _group(
     Engine,
     click.option("--backend", default="native", metavar="NAME", help="native (the default), numpy, or a list: a,b."),
     click.option("--threads", type=click.IntRange(1), metavar="N", help="The default is one per usable core."),
+)
+
+emulate_option = click.option(
+    "--emulate", metavar="CPU", help="Run that CPU's kernels under qemu: cortex-a7, cortex-a53, neoverse-n1, max, ..."
 )

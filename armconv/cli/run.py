@@ -1,7 +1,8 @@
 """armconv run"""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import click
@@ -15,6 +16,7 @@ from armconv.cli.options import (
     Engine,
     Feeds,
     Source,
+    emulate_option,
     engine_options,
     feed_options,
     files_read,
@@ -27,6 +29,7 @@ from armconv.errors import UnsupportedError
 from armconv.graph import Array, TensorType
 from armconv.model import Model
 from armconv.parsers.stored import with_every_tensor
+from armconv.runtime import Network
 
 _SHOWN_VALUES = 10
 
@@ -43,6 +46,7 @@ _SHOWN_VALUES = 10
 @click.option("--top", type=click.IntRange(1), default=5, metavar="K", help="How many classes to print.")
 @click.option("--dump", type=OUTPUT_FILE, metavar="DIR", help="Save every intermediate tensor under its source name.")
 @engine_options
+@emulate_option
 @click.option("--no-fallback", is_flag=True, help="Fail if any layer is left to NumPy.")
 def run(
     source: Source,
@@ -57,6 +61,7 @@ def run(
     top: int,
     dump: Path | None,
     no_fallback: bool,
+    emulate: str | None,
 ) -> Report:
     """Run a model, and print, save or check its outputs.
 
@@ -64,7 +69,7 @@ def run(
     """
     tolerance = Tolerance(atol, rtol, equal_nan)
     model = source.read()
-    network = engine.load(model)
+    network = engine.load(model, emulate)
     inputs = feeds.read(network)
     outputs = network.run(inputs)
     if no_fallback and network.fallbacks:
@@ -83,7 +88,7 @@ def run(
     if output:
         write_tensors(output, outputs)
     if dump:
-        data["dumped"] = paths = _dump(dump, source, model, engine, inputs)
+        data["dumped"] = paths = _dump(dump, source, model, partial(engine.load, emulate=emulate), inputs)
         lines += ["", f"Saved {len(paths)} tensors in {dump}"]
     if not expect:
         return Report(lines, data)
@@ -107,11 +112,13 @@ def _compared(
     return comparisons
 
 
-def _dump(folder: Path, source: Source, model: Model, engine: Engine, inputs: Mapping[str, Array]) -> dict[str, Path]:
+def _dump(
+    folder: Path, source: Source, model: Model, load: Callable[[Model], Network], inputs: Mapping[str, Array]
+) -> dict[str, Path]:
     """From a run of its own, without the passes where possible, since they fuse tensors away."""
     if model.rewrites:
         model = replace(source, optimize=False).read()
-    network = engine.load(replace(model, graph=with_every_tensor(model.graph), stored=None))
+    network = load(replace(model, graph=with_every_tensor(model.graph), stored=None))
     return write_folder(folder, network.run(inputs), keep=files_read(click.get_current_context()))
 
 
