@@ -117,7 +117,7 @@ class _Frame:
         if not op.outputs:
             raise ModelError("it has no outputs")
         output = op.outputs[0].type
-        inputs = [x and self.read(x) for x in op.inputs]
+        inputs = [self.read(x) if x else None for x in op.inputs]
         if not handler.moves_data:
             inputs = [g.cast(x, FLOAT32) if x and x.dtype == np.float16 else x for x in inputs]
         elif "callee" not in handler.signature.parameters:

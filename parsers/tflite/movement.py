@@ -177,7 +177,8 @@ def _blocks(g: Builder, x: Tensor, block_shape: Tensor, margins: Tensor) -> tupl
         raise ShapeError(f"blocks of {blocks} do not suit {x.type}")
     flat = sizes(g, margins, "the margins", 2 * len(blocks))
     spatial = [flat[i : i + 2] for i in range(0, len(flat), 2)]
-    return blocks, [[0, 0], *spatial, *[[0, 0]] * (x.rank - 1 - len(blocks))]
+    none: list[Size] = [0, 0]
+    return blocks, [none, *spatial, *[none] * (x.rank - 1 - len(blocks))]
 
 
 @tflite_op("SPACE_TO_BATCH_ND", moves_data=True)

@@ -14,7 +14,7 @@ import tflite
 
 from armconv.errors import ModelError, UnsupportedError, located
 from armconv.files import map_file
-from armconv.graph import BOOL, UNKNOWN, Array, Quantization, TensorType
+from armconv.graph import BOOL, UNKNOWN, Array, DType, Quantization, TensorType
 from armconv.parsers.tflite.model import Operator, SourceTensor, Subgraph
 from armconv.parsers.tflite.storage import Sparsity, decode, initial_value
 
@@ -84,7 +84,7 @@ class _Reader:
             parameters = table.Quantization() if dtype.kind in "iu" else None
             if parameters and parameters.DetailsType():
                 return SourceTensor(name, TensorType(dtype, None), problem="custom or blockwise quantisation")
-            type = TensorType(dtype, shape, _quantization(parameters, shape))
+            type = TensorType(dtype, shape, _quantization(parameters, dtype, shape))
             stored = _item(self.buffers, table.Buffer(), "buffer") if table.Buffer() else _array(0)
         if stored.size:
             load = partial(decode, stored, type, _sparsity(table.Sparsity()), nibbles=element == "INT4")
@@ -154,7 +154,7 @@ def _operator_code(table: Any) -> str:
     return _text(table.CustomCode()) if code == "CUSTOM" else code
 
 
-def _quantization(table: Any, shape: tuple[int, ...]) -> Quantization | None:
+def _quantization(table: Any, dtype: DType, shape: tuple[int, ...]) -> Quantization | None:
     scales = _array(table.ScaleAsNumpy() if table else 0)
     if not scales.any():
         return None
@@ -164,7 +164,10 @@ def _quantization(table: Any, shape: tuple[int, ...]) -> Quantization | None:
     axis = 0 if len(shape) == 1 else table.QuantizedDimension()
     if scales.size > 1 and not (0 <= axis < len(shape) and shape[axis] == scales.size):
         raise ModelError(f"{scales.size} scales do not fit axis {axis} of shape {list(shape)}")
-    return Quantization.of(scales, _numbers(table.ZeroPointAsNumpy()) or 0, axis)
+    zero_points = _numbers(table.ZeroPointAsNumpy()) or (0,)
+    if not np.iinfo(dtype).min <= min(zero_points) <= max(zero_points) <= np.iinfo(dtype).max:
+        raise ModelError(f"a zero point is outside the range of {dtype}")
+    return Quantization.of(scales, zero_points, axis)
 
 
 def _sparsity(table: Any) -> Sparsity | None:

@@ -230,6 +230,8 @@ def bidirectional_rnn(
 ) -> list[Tensor]:
     _require_count(inputs, 12)
     auxiliary, results = inputs[8], []
+    if auxiliary and not inputs[9] and not time_major:  # LiteRT's kernel contradicts its own description here.
+        raise UnsupportedError("a batch-major auxiliary input without weights")
     for side in (0, 1):
         weights, recurrent, bias, state = _required(inputs[4 * side :][:4], "weights and states")
         extra = inputs[9 + side]

@@ -73,7 +73,7 @@ def _densified(values: Array, type: TensorType, sparsity: Sparsity) -> Array:
                 raise damaged
             positions = (positions[:, None] + np.arange(level, dtype=np.int32) * steps[axis]).ravel()
             continue
-        counts, indices = np.diff(level[0].astype(np.int64)), level[1].astype(np.int32)
+        counts, indices = np.diff(level[0]).astype(np.int64), level[1].astype(np.int32)
         if len(counts) != len(positions) or counts.sum() != len(indices):
             raise damaged
         if np.any((counts < 0) | (counts > sizes[axis])) or np.any((indices < 0) | (indices >= sizes[axis])):
