@@ -1,8 +1,23 @@
 """Convert ONNX, TFLite and Caffe models to one deployable file, and run it on the CPU."""
 
+from typing import TYPE_CHECKING
+
 from armconv.api import Conversion, convert, load
 from armconv.errors import Error, InputError, ModelError, UnsupportedError
 from armconv.runtime import Network, TensorInfo
+
+if TYPE_CHECKING:
+    from armconv.quantizer import quantize
+else:
+
+    def __getattr__(name: str) -> object:
+        """The quantiser is imported on first use, so that running a model starts fast."""
+        if name != "quantize":
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from armconv.quantizer import quantize
+
+        return quantize
+
 
 __all__ = [
     "Conversion",
@@ -14,4 +29,5 @@ __all__ = [
     "UnsupportedError",
     "convert",
     "load",
+    "quantize",
 ]

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from armconv.errors import InputError
+from armconv.errors import InputError, located
 from armconv.files import refuse_overwriting
 from armconv.model import InputShapes, Model, PathLike, read_model
 from armconv.runtime import Network, TensorInfo
@@ -35,7 +35,14 @@ def _write_acnn(path: Path, model: Model) -> None:
     write_acnn(path, model.deployed(), halve=True)
 
 
-WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn}
+def _write_onnx(path: Path, model: Model) -> None:
+    from armconv.serializer.onnx import write_onnx  # The onnx package is slow to import.
+
+    with located(str(model.request.path)):
+        write_onnx(path, model.graph)
+
+
+WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn, ".onnx": _write_onnx}
 """How to write each output format, by extension."""
 
 
@@ -47,13 +54,18 @@ def convert(
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
+    fp16: bool = False,
 ) -> Conversion:
     """Convert the model in `source` to the format that the extension of `output` names.
 
     `weights` is a Caffe model's .caffemodel. `input_shapes` fixes or changes the shapes of inputs, by name.
     `outputs` names tensors to compute in place of the model's own outputs. A failure leaves `output` as it was.
+    With `fp16`, weights are rounded to float16 and stored in half the space.
     """
     model = read_model(source, weights=weights, input_shapes=input_shapes, outputs=outputs, optimize=optimize)
+    if fp16:
+        for warning in model.round_to_float16():
+            warnings.warn(f"{source}: {warning}", stacklevel=2)
     return write_model(model, Path(output))
 
 

@@ -42,6 +42,17 @@ class Model:
             self.rewrites += optimize(self.graph)
         self.stored = None
 
+    def round_to_float16(self) -> list[str]:
+        """Returns a warning for each tensor of weights that has to stay float32."""
+        from armconv.passes import optimize
+        from armconv.passes.float16 import float16_pass
+
+        warnings: list[str] = []
+        self.rewrites += optimize(self.graph, [float16_pass(warnings)])
+        self.request.warnings.extend(warnings)
+        self.stored = None
+        return warnings
+
     def deployed(self) -> StoredNetwork:
         """The graph with its program: the one that the file holds, or else a new one."""
         if self.stored is None:

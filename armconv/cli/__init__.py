@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-COMMANDS = ("convert", "run", "inspect", "bench", "ops", "backends")
+COMMANDS = ("convert", "run", "validate", "quantize", "inspect", "bench", "ops", "backends")
 
 
 class _LazyGroup(click.Group):

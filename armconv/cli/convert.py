@@ -7,7 +7,7 @@ import click
 from armconv.api import Conversion, write_model
 from armconv.cli.command import Report, command, vars_of
 from armconv.cli.options import OUTPUT_FILE, Source, files_written, source_options
-from armconv.cli.terminal import Line, Styled, deployment_fact, facts, port_facts, size_text, state_facts
+from armconv.cli.terminal import Line, Styled, deployment_fact, facts, port_facts, size_text, state_facts, warn
 from armconv.errors import UnsupportedError
 from armconv.files import refuse_overwriting
 
@@ -15,13 +15,16 @@ from armconv.files import refuse_overwriting
 @command
 @source_options
 @click.option("-o", "--output", type=OUTPUT_FILE, help="The file to write. The default is MODEL with .acnn.")
+@click.option("--fp16", is_flag=True, help="Round the weights to float16, which halves the file.")
 @click.option("--deployable", is_flag=True, help="Fail unless the result can run without Python.")
-def convert(source: Source, output: Path | None, deployable: bool) -> Report:
+def convert(source: Source, output: Path | None, fp16: bool, deployable: bool) -> Report:
     """Convert a model to an .acnn file.
 
     MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """
     model = source.read()
+    for warning in model.round_to_float16() if fp16 else ():
+        warn(f"{source.model}: {warning}")
     if output is None:
         output = source.model.with_suffix(".acnn")
         refuse_overwriting([output, *files_written(click.get_current_context())], model.files)

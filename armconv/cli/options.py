@@ -146,6 +146,17 @@ class Feeds:
         return inputs
 
 
+def image_options(function: Function) -> Function:
+    options = (
+        click.option("--mean", callback=_reals, metavar="M[,M,M]", help="Subtract this from an image's 0..255 pixels."),
+        click.option("--std", callback=_reals, metavar="S[,S,S]", help="Then divide by this."),
+        click.option("--bgr", is_flag=True, help="Order an image's channels blue, green, red."),
+    )
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
 feed_options = _group(
     "feeds",
     Feeds,
@@ -157,9 +168,7 @@ feed_options = _group(
         multiple=True,
         help="An input: .npy, .npz, .pb, a test_data_set folder, raw .bin, text or an image. Repeatable.",
     ),
-    click.option("--mean", callback=_reals, metavar="M[,M,M]", help="Subtract this from an image's 0..255 pixels."),
-    click.option("--std", callback=_reals, metavar="S[,S,S]", help="Then divide by this."),
-    click.option("--bgr", is_flag=True, help="Order an image's channels blue, green, red."),
+    image_options,
 )
 
 

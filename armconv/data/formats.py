@@ -4,6 +4,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from tokenize import TokenError
 
@@ -19,13 +20,18 @@ _SEPARATOR = re.compile(r"\s*[,;]\s*|\s+")
 
 def read_numpy(path: Path) -> dict[str, Array]:
     """The arrays of an .npz file by name, or that of an .npy file under the name that NumPy gives a first array."""
+    with parsing_numpy(), path.open("rb") as file:
+        content = np.load(file, allow_pickle=False)
+        arrays = {"arr_0": content} if isinstance(content, np.ndarray) else dict(content)
+    return {name: numeric(np.asarray(array)) for name, array in arrays.items()}
+
+
+@contextmanager
+def parsing_numpy() -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            arrays = {"arr_0": content} if isinstance(content, np.ndarray) else dict(content)
+        yield
     except (ValueError, EOFError, TokenError, zipfile.BadZipFile, zlib.error) as error:
         raise InputError(f"it is not a whole NumPy file of numbers ({error})") from error
-    return {name: _numeric(np.asarray(array)) for name, array in arrays.items()}
 
 
 def read_onnx_tensor(path: Path) -> tuple[str, Array]:
@@ -36,12 +42,12 @@ def read_onnx_tensor(path: Path) -> tuple[str, Array]:
         tensor = onnx.TensorProto.FromString(path.read_bytes())
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             raise InputError("its values are in another file; save the tensor whole")
-        return tensor.name, _numeric(onnx.numpy_helper.to_array(tensor))
+        return tensor.name, numeric(onnx.numpy_helper.to_array(tensor))
     except (DecodeError, KeyError, TypeError, ValueError) as error:
         raise InputError("it is not a whole ONNX tensor") from error
 
 
-def _numeric(array: Array) -> Array:
+def numeric(array: Array) -> Array:
     if array.dtype.kind not in "biuf":
         raise InputError(f"it holds {array.dtype} values, not real numbers")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -57,7 +63,7 @@ def read_raw(path: Path, type: TensorType) -> Array:
 def read_text(path: Path, type: TensorType) -> Array:
     """Numbers between commas, semicolons or white space. They stay integers if all are written as such."""
     rows = [row for number, line in enumerate(read_lines(path), 1) if (row := list(_numbers(line, number)))]
-    array = _shaped(_numeric(np.array([value for row in rows for value in row])), type)
+    array = _shaped(numeric(np.array([value for row in rows for value in row])), type)
     table = (len(rows), *{len(row) for row in rows})
     if table != array.squeeze().shape == table[::-1]:
         raise InputError(f"it has {table[0]} rows of {table[1]} values, but {type} needs their transpose")

@@ -14,7 +14,7 @@ from armconv.passes.patterns import clip_of_clip
 from armconv.passes.rules import Outcome, Skip, rewrite
 from armconv.passes.simplify import RESHAPES
 
-_ACTIVATIONS = frozenset(
+ACTIVATIONS = frozenset(
     {"clip", "leaky_relu", "elu", "sigmoid", "hard_sigmoid", "silu", "hard_swish", "softplus", "tanh"}
     | {"gelu", "gelu_tanh"}
 )
@@ -33,7 +33,7 @@ def _rewrapped(old: Layer, new: Weighted) -> Layer:
 def fuse_activation(g: Builder, node: Node, producer: Node) -> Outcome:
     activation, layer = node.layer_as(Unary), _unwrapped(producer.layer)
     assert isinstance(layer, Weighted)
-    if activation.op not in _ACTIVATIONS or node.output.dtype.kind != "f":
+    if activation.op not in ACTIVATIONS or node.output.dtype.kind != "f":
         return Skip("it is no activation of floats")
     earlier = layer.activations
     if earlier and earlier[-1].op == activation.op == "clip":
@@ -49,7 +49,7 @@ def move_before_reshape(g: Builder, node: Node, reshape: Node) -> Outcome:
     x, *target = reshape.inputs
     if not (x.producer and isinstance(layer := x.producer.layer, Weighted) and is_private(x)):
         return Skip("no layer could absorb it")
-    if op_of(node.output) in _ACTIVATIONS:
+    if op_of(node.output) in ACTIVATIONS:
         return g.add(reshape.layer, g.add(node.layer, x), *target)
     if op_of(node.output) in ("mul", "div") and not layer.activations and (match := scalar_operand(node)):
         return g.add(reshape.layer, g.add(node.layer, x, g.constant(match[1], x.dtype)), *target)

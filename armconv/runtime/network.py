@@ -105,7 +105,7 @@ class Network:
         """The inputs in the model's order and types. Raises InputError if they do not fit."""
         if inputs.keys() != self._types.keys():
             raise InputError(f"the model takes inputs {list(self._types)}, but was given {list(inputs)}")
-        return {name: _fitted(name, inputs[name], type) for name, type in self._types.items()}
+        return {name: fitted_input(name, inputs[name], type) for name, type in self._types.items()}
 
     def runner_for(self, arrays: Mapping[str, Array]) -> Runner:
         """What runs fitted inputs of these shapes."""
@@ -148,7 +148,7 @@ def _backends(names: str, threads: int | None) -> list[Backend]:
     return [BACKENDS[name](threads) for name in order]
 
 
-def _fitted(name: str, value: ArrayLike, type: TensorType) -> Array:
+def fitted_input(name: str, value: ArrayLike, type: TensorType) -> Array:
     """`value` as a dense array of the input's type. Nothing is reshaped, and no integer changes."""
     array = np.asarray(value)
     if array.shape != type.dims and not type.admits(array.shape):

@@ -1,0 +1,101 @@
+"""armconv quantize"""
+
+import json
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+from rich.console import Console
+from rich.progress import track
+
+from armconv import quantizer
+from armconv.cli.command import Report, command, vars_of
+from armconv.cli.options import INPUT_FILE, OUTPUT_FILE, Source, image_options, source_options
+from armconv.cli.terminal import Line, Styled, count_text, deployment_fact, facts, port_facts, size_text, table, warn
+from armconv.files import write_text
+from armconv.quantizer.ranges import Method, Range
+from armconv.quantizer.settings import DEFAULT_PERCENTILE, Activations
+
+
+@command
+@source_options
+@click.option(
+    "--calibration",
+    type=INPUT_FILE,
+    required=True,
+    metavar="DATA",
+    help="Typical inputs: a folder of images, .npy or .npz files, or one file of many samples.",
+)
+@click.option("-o", "--output", type=OUTPUT_FILE, required=True, help="The file to write.")
+@image_options
+@click.option("--method", type=click.Choice(get_args(Method)), default="mse", help="How to choose ranges; default mse.")
+@click.option("--percentile", type=float, metavar="P", help=f"For that method. The default is {DEFAULT_PERCENTILE}.")
+@click.option("--ranges", type=INPUT_FILE, help='Ranges to use in place of measured ones: {"tensor": [low, high]}.')
+@click.option("--save-ranges", type=OUTPUT_FILE, help="Write the ranges that were used, in the same form.")
+@click.option("--no-bias-correction", "bias_correction", flag_value=False, default=True, help="Keep the biases.")
+@click.option("--keep-float", multiple=True, metavar="LAYER", help="A layer's name, or a pattern with *. Repeatable.")
+@click.option("--min-snr", type=float, metavar="DB", help="Keep layers in float until every output has this ratio.")
+@click.option("--activations", type=click.Choice(get_args(Activations)), default="int8", help="The default is int8.")
+@click.option("--integer-inputs", is_flag=True, help="Take quantised inputs in place of floats.")
+@click.option("--integer-outputs", is_flag=True, help="Give quantised outputs in place of floats.")
+@click.option("--threads", type=click.IntRange(1), metavar="N", help="The default is one per usable core.")
+def quantize(source: Source, output: Path, save_ranges: Path | None, **options: Any) -> Report:
+    """Quantise a float model to 8 bits.
+
+    MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
+    """
+    report = quantizer.quantize(
+        source.model,
+        output,
+        weights=source.weights,
+        input_shapes=source.input_shapes,
+        outputs=source.output_names,
+        optimize=source.optimize,
+        progress=_progress_bar,
+        **options,
+    )
+    for warning in report.warnings:
+        warn(warning)
+    if save_ranges:
+        write_text(save_ranges, _ranges_text(report.ranges))
+    return Report(_lines(report), vars_of(report.conversion) | _own_fields(report))
+
+
+def _progress_bar(items: Iterable[Any], description: str, count: int) -> Iterable[Any]:
+    console = Console(stderr=True)
+    return track(items, description, count, console=console, transient=console.is_terminal)
+
+
+def _ranges_text(ranges: Mapping[str, Range]) -> str:
+    """JSON with a tensor on each line, for editing."""
+    return "{\n" + ",\n".join(f"  {json.dumps(name)}: {json.dumps(range)}" for name, range in ranges.items()) + "\n}\n"
+
+
+def _own_fields(report: quantizer.QuantizationReport) -> dict[str, object]:
+    return {name: value for name, value in vars_of(report).items() if name != "conversion"}
+
+
+def _lines(report: quantizer.QuantizationReport) -> list[Line]:
+    conversion, before, after = report.conversion, report.weight_bytes_before, report.weight_bytes_after
+    rows = [
+        ("Samples", count_text(report.samples)),
+        ("Weights", f"{size_text(before)} before, {size_text(after)} after ({after / before:.1%})"),
+        *(("" if index else "Kept float", name) for index, name in enumerate(report.kept_for_budget)),
+        *port_facts(conversion.inputs, conversion.outputs),
+        *(("SNR", f"{name}  {_decibels(snr)}") for name, snr in report.output_snr.items()),
+        deployment_fact(conversion.obstacle),
+    ]
+    wrote = Styled(f"Wrote {conversion.output} ({size_text(conversion.file_bytes)})", "green")
+    layers = table(("Layer", "Kind", "Computes in", ">Weights", ">SNR"), map(_layer_row, report.layers))
+    return [*layers, "", wrote, *facts(rows)]
+
+
+def _layer_row(layer: quantizer.LayerReport) -> Sequence[str]:
+    size = size_text(layer.weight_bytes) if layer.weight_bytes else ""
+    return layer.name, layer.kind, "8 bits" if layer.quantized else "float", size, _decibels(layer.snr)
+
+
+def _decibels(snr: float) -> str:
+    return "exact" if snr == math.inf else "not comparable" if math.isnan(snr) else f"{snr:.1f} dB"

@@ -1,0 +1,89 @@
+"""Run the float model over the samples, and remember what its tensors held."""
+
+import copy
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from armconv.errors import InputError, located
+from armconv.graph import Array, Graph, Node, Tensor
+from armconv.layers import Builder, Conv, ConvTranspose, Weighted
+from armconv.quantizer.placement import Placement
+from armconv.quantizer.ranges import Histogram
+from armconv.quantizer.samples import Sample
+from armconv.runtime import Network
+from armconv.serializer.acnn import StoredNetwork
+
+
+class Probe:
+    """Gives the values of any of a graph's tensors. A model's variables carry over from sample to sample."""
+
+    def __init__(self, graph: Graph, tensors: Iterable[Tensor], threads: int | None) -> None:
+        self.tensors = {f"probe {index}": x for index, x in enumerate(tensors)}
+        view, g = copy.copy(graph), Builder()
+        view.outputs = self.tensors | {name: graph.outputs[name] for name in graph.states}
+        g.states = dict(graph.states)
+        results = g.inline(view, [g.input(name, x.type) for name, x in graph.inputs.items()])
+        probed = g.finish(dict(zip(view.outputs, results, strict=True)))
+        self.network = Network(StoredNetwork(probed), threads=threads, stateful=True)
+
+    def __call__(self, sample: Sample) -> dict[Tensor, Array]:
+        return {self.tensors[name]: values for name, values in self.network.run(sample).items()}
+
+
+class MeanInput:
+    """The mean value that each weight of a layer multiplies, with padding counted as the zeros it is."""
+
+    def __init__(self, layer: Weighted) -> None:
+        self.layer = layer
+        self.totals: Array = np.zeros((1, 1))  # [kernel positions, input channels]
+        self.count = 0
+
+    def add(self, x: Array) -> None:
+        taps = [cells for _, cells in self.layer.window.taps(x, 0)] if isinstance(self.layer, Conv) else [x]
+        cells = taps[0].shape[:-1]
+        self.totals = self.totals + [np.ones(math.prod(cells), x.dtype) @ tap.reshape(-1, x.shape[-1]) for tap in taps]
+        if isinstance(self.layer, ConvTranspose):  # Every weight meets every input, but for those cropped away.
+            cells = (len(x), *np.array(self.layer.spatial_shape(x.shape[1:-1])))
+        self.count += math.prod(cells)
+
+    def shift(self, errors: Array) -> Array:
+        """How far these errors in the weights move the mean of each output channel."""
+        filters, depth = len(errors), errors.shape[-1]
+        if not self.count:
+            return np.zeros(filters)
+        groups = self.totals.shape[1] // depth
+        means = (self.totals / self.count).reshape(-1, groups, depth)
+        return np.asarray(
+            np.einsum("gftd,tgd->gf", errors.reshape(groups, filters // groups, -1, depth), means).ravel()
+        )
+
+
+class Statistics:
+    """What is needed to quantise this placement, or one with fewer integer layers. Its size is fixed."""
+
+    def __init__(self, placement: Placement, *, bias_correction: bool) -> None:
+        self.graph = placement.graph
+        self.histograms = {x: Histogram() for x in placement.groups if x.data is None}
+        corrected = [node for node in placement.weighted if bias_correction and node in placement.integer]
+        self.means: dict[Node, MeanInput] = {node: MeanInput(node.layer_as(Weighted)) for node in corrected}
+
+    def collect(self, samples: Iterable[Sample], threads: int | None) -> Sequence[str]:
+        """Returns the names of the inputs that held one value throughout."""
+        probe = Probe(self.graph, self.histograms, threads) if self.histograms else None
+        seen: dict[str, set[float]] = {}
+        for sample in samples:
+            for name, x in sample.items():
+                if len(extremes := seen.setdefault(name, set())) < 2 and x.size:
+                    extremes.update((x.min(), x.max()))
+            values = probe(sample) if probe else {}
+            for tensor, x in values.items():
+                with located(f"tensor {tensor.name!r}"):
+                    self.histograms[tensor].add(x)
+            for node, mean in self.means.items():
+                mean.add(values[node.inputs[0]])
+        constant = [name for name, extremes in seen.items() if len(extremes) < 2]
+        if len(constant) == len(seen):
+            raise InputError("the calibration data is constant, so it gives no ranges; use real samples")
+        return constant

@@ -1,0 +1,149 @@
+"""The steps of quantising one graph: calibrate, choose the float layers, rewrite and measure."""
+
+import math
+from bisect import bisect_left
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+
+import numpy as np
+
+from armconv.errors import Error, InputError, UnsupportedError
+from armconv.graph import FLOAT32, Graph, Node, Tensor
+from armconv.layers import QuantizedWeighted, Reshape, Squeeze, Transpose, Unsqueeze
+from armconv.layers.movement import Movement
+from armconv.quantizer.calibration import Statistics
+from armconv.quantizer.noise import measure
+from armconv.quantizer.placement import Placement, has_weights, with_separate_activations
+from armconv.quantizer.ranges import Range
+from armconv.quantizer.report import LayerReport, layer_report
+from armconv.quantizer.rewriting import Rewrite
+from armconv.quantizer.samples import Sample, Samples
+from armconv.quantizer.scales import choose_ranges, quantizations
+from armconv.quantizer.settings import Settings
+
+MEASURED_SAMPLES = 64
+_RANKING_SAMPLES = 8
+_LAYOUT_LAYERS = (Transpose, Reshape, Squeeze, Unsqueeze)
+
+
+class BudgetError(Error):
+    """The outputs are too noisy as long as any layer is quantised."""
+
+    exit_code = 1
+
+
+class Quantizer:
+    """`weighted` holds the layers whose weights are to be quantised."""
+
+    def __init__(self, graph: Graph, samples: Samples, settings: Settings, ranges: Mapping[str, Range]) -> None:
+        if any(isinstance(node.layer, QuantizedWeighted) for node in graph.nodes()):
+            raise InputError("the model is quantised already; convert it, or quantise its float original")
+        self.graph = with_separate_activations(graph)
+        self.samples, self.settings, self.dtype = samples, settings, np.dtype(settings.activations)
+        self.warnings: list[str] = []
+        nodes = self.graph.nodes()
+        self.kept = {node for pattern in settings.keep_float for node in _layers_named(nodes, pattern)}
+        candidates = list(filter(has_weights, nodes))
+        self.weighted = [node for node in candidates if node not in self.kept]
+        if not candidates:
+            raise UnsupportedError("the model has no convolution, dense layer or embedding with float32 weights")
+        if not self.weighted:
+            raise InputError("every layer with weights is kept in float, which leaves nothing to quantise")
+        self.named, self.given_names = _named_tensors(self.graph), list(ranges)
+        if unknown := [name for name in ranges if name not in self.named]:
+            raise InputError(f"ranges are given for {unknown}, but the optimised model has no such tensors")
+        self.given = {x: range for name, range in ranges.items() for x in self.named[name]}
+        self.statistics = Statistics(self._placement(self.weighted), bias_correction=settings.bias_correction)
+        self.measured: dict[Tensor, Range] = {}
+
+    def calibrate(self) -> None:
+        settings, samples = self.settings, self.samples
+        for name in self.statistics.collect(settings.progress(samples, "Calibrating", samples.count), settings.threads):
+            if samples.types[name].dtype.kind == "f":
+                self.warnings.append(f"input {name!r} has one value throughout the calibration data")
+        histograms = self.statistics.histograms
+        self.measured = {
+            x: histogram.range(settings.method, settings.percentile) for x, histogram in histograms.items()
+        }
+
+    def meet_budget(self, least_snr: float) -> list[str]:
+        """Keep layers in float, the noisiest first, until every output has this ratio. Returns their names."""
+
+        def is_met(weighted: Sequence[Node]) -> bool:
+            return self._worst_snr(weighted, self._spread(MEASURED_SAMPLES, "Checking the budget")) >= least_snr
+
+        if is_met(self.weighted):
+            return []
+        few = list(self.samples.spread(_RANKING_SAMPLES)[1])
+        layers = self.settings.progress(self.weighted, "Ranking layers", len(self.weighted))
+        alone = {node: self._worst_snr([node], few) for node in layers}
+        ranked = sorted(alone, key=alone.__getitem__)
+        count = bisect_left(range(len(ranked)), True, lo=1, key=lambda count: is_met(ranked[count:]))
+        if count == len(ranked):
+            best = f"quantising only {ranked[-1].name!r} gives about {alone[ranked[-1]]:.1f} dB"
+            raise BudgetError(f"no layer can be quantised within the budget of {least_snr:g} dB; {best}")
+        self.weighted = ranked[count:]
+        return [node.name for node in ranked[:count]]
+
+    def finish(self) -> tuple[Graph, list[LayerReport], dict[str, float], dict[str, Range]]:
+        """The integer graph, a report per layer, each output's ratio, and the range of each named tensor."""
+        placement = self._placement(self.weighted)
+        ranges = choose_ranges(placement, self.measured, self.given, self.dtype)
+        named = {name: ranges[x] for name, tensors in self.named.items() for x in tensors if x in ranges}
+        if unused := [name for name in self.given_names if name not in named]:
+            self.warnings.append(f"the ranges of {unused} are not used, since those tensors are not quantised")
+        rewrite = self._rewrite(placement)
+        shown = [
+            node
+            for node in placement.nodes
+            if node.outputs[0].dtype == FLOAT32 and node.outputs[0] in rewrite.results
+            if node in placement.weighted or not isinstance(node.layer, Movement)
+        ]
+        samples = self._spread(MEASURED_SAMPLES, "Measuring noise")
+        ratios, outputs = measure(rewrite, [node.outputs[0] for node in shown], samples, self.settings.threads)
+        layers = [layer_report(node, rewrite, ratios[node.outputs[0]]) for node in shown]
+        return rewrite.graph, layers, outputs, {name: range for name, range in named.items() if range.low < range.high}
+
+    def _placement(self, weighted: Collection[Node]) -> Placement:
+        def floats(ports: Mapping[str, Tensor], wanted: bool) -> list[Tensor]:
+            return [x for name, x in ports.items() if wanted and x.dtype == FLOAT32 and name not in self.graph.states]
+
+        inputs = floats(self.graph.inputs, self.settings.integer_inputs)
+        outputs = floats(self.graph.outputs, self.settings.integer_outputs)
+        return Placement(self.graph, weighted, self.kept, inputs, outputs)
+
+    def _rewrite(self, placement: Placement) -> Rewrite:
+        ranges = choose_ranges(placement, self.measured, self.given, self.dtype)
+        return Rewrite(placement, quantizations(ranges, self.dtype), self.dtype, self.statistics.means)
+
+    def _worst_snr(self, weighted: Collection[Node], samples: Iterable[Sample]) -> float:
+        _, outputs = measure(self._rewrite(self._placement(weighted)), [], samples, self.settings.threads)
+        return min(-math.inf if math.isnan(ratio) else ratio for ratio in outputs.values())
+
+    def _spread(self, most: int, description: str) -> Iterator[Sample]:
+        count, samples = self.samples.spread(most)
+        yield from self.settings.progress(samples, description, count)
+
+
+def _layers_named(nodes: Sequence[Node], pattern: str) -> list[Node]:
+    def names(node: Node) -> list[str]:
+        return [node.name, *node.sources, *(origin.name for y in node.outputs for origin in y.origins)]
+
+    exact = [node for node in nodes if pattern in names(node)]
+    if found := exact or [node for node in nodes if any(fnmatchcase(name, pattern) for name in names(node))]:
+        return found
+    raise InputError(f"the model has no layer {pattern!r} to keep in float; `armconv inspect` lists its layers")
+
+
+def _named_tensors(graph: Graph) -> dict[str, list[Tensor]]:
+    """Each of the source's names, with its tensor in every layout that the graph has."""
+    names = {x: [name] for name, x in graph.inputs.items()}
+    for node in graph.nodes():
+        inherited = names.get(node.inputs[0], []) if isinstance(node.layer, _LAYOUT_LAYERS) else []
+        for y in node.outputs:
+            names[y] = [*inherited, *(origin.name for origin in y.origins), *y.output_names]
+    tensors: dict[str, list[Tensor]] = {}
+    for x, aliases in names.items():
+        for name in aliases:
+            tensors.setdefault(name, []).append(x)
+    return tensors

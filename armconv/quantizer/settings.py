@@ -1,0 +1,44 @@
+"""The choices that a user makes."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from armconv.errors import InputError
+from armconv.quantizer.ranges import Method
+
+Activations: TypeAlias = Literal["int8", "uint8"]
+Progress: TypeAlias = Callable[[Iterable[Any], str, int], Iterable[Any]]
+"""Takes (items, description, count) and yields the items, as `rich.progress.track` does."""
+
+DEFAULT_PERCENTILE = 99.999
+
+
+def silently(items: Iterable[Any], description: str, count: int) -> Iterable[Any]:
+    return items
+
+
+@dataclass(frozen=True)
+class Settings:
+    """See `quantize`."""
+
+    method: Method
+    percentile: float
+    bias_correction: bool
+    keep_float: Sequence[str]
+    min_snr: float | None
+    activations: Activations
+    integer_inputs: bool
+    integer_outputs: bool
+    threads: int | None
+    progress: Progress
+
+    def __post_init__(self) -> None:
+        for name, value, choices in (("method", self.method, Method), ("activations", self.activations, Activations)):
+            if value not in get_args(choices):
+                raise InputError(f"{name} must be one of {', '.join(get_args(choices))}, not {value!r}")
+        if not 50 < self.percentile <= 100:
+            raise InputError(f"the percentile must be above 50 and at most 100, not {self.percentile}")
+        if not math.isfinite(self.min_snr or 0):
+            raise InputError(f"the least signal-to-noise ratio must be a finite number, not {self.min_snr}")
