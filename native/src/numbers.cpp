@@ -199,4 +199,22 @@ double evaluate(Function function, double a, double b, double c) {
 int64_t evaluate(Function function, int64_t a, int64_t b, int64_t c) { return evaluate_integer(function, a, b, c); }
 uint64_t evaluate(Function function, uint64_t a, uint64_t b, uint64_t c) { return evaluate_integer(function, a, b, c); }
 
+// What masks and index arithmetic use gets a loop of its own, with no switch inside.
+template <class Wide>
+__attribute__((flatten)) void evaluate_all(Function function, Wide* a, const Wide* b, const Wide* c, Index count) {
+  auto loop = [&](Function known) {
+    for (Index i = 0; function == known && i < count; ++i) a[i] = evaluate(known, a[i], b[i], c[i]);
+    return function == known;
+  };
+  if (function == Function::kIdentity || loop(Function::kSelect) || loop(Function::kIsNan) || loop(Function::kEqual) ||
+      loop(Function::kLess) || loop(Function::kLessEqual) || loop(Function::kAdd) || loop(Function::kMul)) {
+    return;
+  }
+  loop(function);
+}
+
+template void evaluate_all(Function, double*, const double*, const double*, Index);
+template void evaluate_all(Function, int64_t*, const int64_t*, const int64_t*, Index);
+template void evaluate_all(Function, uint64_t*, const uint64_t*, const uint64_t*, Index);
+
 }  // namespace armconv

@@ -42,6 +42,8 @@ template <class Wide>
 void store_wide(const Wide* values, Index count, Elements y);
 
 // function(a, b, c). Unary functions take their parameters as b and c, and SELECT its condition as c.
+template <class Wide>
+void evaluate_all(Function function, Wide* a, const Wide* b, const Wide* c, Index count);  // Into a.
 double evaluate(Function function, double a, double b, double c);
 int64_t evaluate(Function function, int64_t a, int64_t b, int64_t c);
 uint64_t evaluate(Function function, uint64_t a, uint64_t b, uint64_t c);

@@ -121,7 +121,7 @@ def chain(rng):
 
     def build(g, x):
         (channels,), stride = sizes(rng, 1, 27, 36), pick(rng, [1, 2])
-        y = conv(g, rng, x, channels, pick(rng, [1, 3]))
+        y = conv(g, rng, x, channels, pick(rng, [1, 2, 3]))
         for _ in range(rng.integers(1, 3)):
             if rng.random() < 0.25:
                 y = g.add(Pool(pick(rng, ["max", "average"]), Window.of([3, 3], [stride] * 2, rounding="ceil")), y)
@@ -150,6 +150,18 @@ def matmul(rng):
     if rng.random() < 0.5:
         return case(lambda g, a, b: with_epilogue(g, rng, g.matmul(a, b)), a, floats(rng, *batch, depth, columns))
     return case(lambda g, a, b: g.matmul(a, g.move_axis(b, -1, -2)), a, floats(rng, *batch, columns, depth))
+
+
+def attention(rng):
+    (batch, heads), (queries, keys, depth) = sizes(rng, 2, 1, 3), sizes(rng, 3, 1, pick(rng, [12, 110]))
+    q, k, v = (floats(rng, batch, length, heads, depth) for length in (queries, keys, keys))
+
+    def build(g, q, k, v, mask):
+        scores = g.matmul(g.transpose(q, (0, 2, 1, 3)), g.transpose(k, (0, 2, 3, 1)))
+        weights = g.add(Softmax(), g.binary("add", g.binary("div", scores, depth), mask))
+        return g.flatten(g.transpose(g.matmul(weights, g.transpose(v, (0, 2, 1, 3))), (0, 2, 1, 3)), 2)
+
+    return case(build, q, k, v, floats(rng, batch, 1, pick(rng, [1, queries]), keys))
 
 
 def pool(rng):
@@ -284,6 +296,7 @@ CASES = {
     computed_weights: 6,
     dense: 20,
     matmul: 20,
+    attention: 12,
     pool: 30,
     float_functions: 12,
     integer_functions: 16,

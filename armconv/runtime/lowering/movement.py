@@ -26,6 +26,9 @@ def choose_homes(e: Emitter, nodes: Sequence[Node]) -> None:
                 wishes += _slots(layer, node, home)
             elif layer.mode == "constant" and _widths(node).min(initial=0) >= 0:
                 wishes.append((x, _cropped(home, _widths(node))))
+        elif isinstance(layer, Reshape) and not home and x.producer and isinstance(x.producer.layer, Transpose):
+            e.homes[y] = e.new(y.type.static_shape, y.dtype)
+            wishes.append((x, e.homes[y].reshaped(x.type.static_shape)))
         elif home and isinstance(layer, Reshape | Squeeze | Unsqueeze):
             wishes.append((x, home.reshaped(x.type.static_shape)))
         elif home and isinstance(layer, Transpose):

@@ -15,9 +15,7 @@ void map_range(const Frame& frame, Function function, const std::vector<Tensor>&
     count = std::min({kWideChunk, width - start % width, range.end - start});
     auto chunk_of = [&](const Tensor& t) { return along(frame, t, t.rank - 1, t.locate(start, t.rank)); };
     for (size_t i = 0; i < operands.size(); ++i) load_wide(chunk_of(operands[i]), count, values[i]);
-    for (Index i = 0; function != Function::kIdentity && i < count; ++i) {
-      values[0][i] = evaluate(function, values[0][i], values[1][i], values[2][i]);
-    }
+    evaluate_all(function, values[0], values[1], values[2], count);
     store_wide(values[0], count, chunk_of(y));
   }
 }

@@ -1,0 +1,115 @@
+"""What lowering and the library choose: fusions, views in place of copies, and a tight arena."""
+
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import armconv
+from armconv.layers import RELU, Conv, Window
+from armconv.program.program import Space
+from armconv.runtime import Network, deploy
+from armconv.runtime.lowering.arena import views_in
+from armconv.runtime.profile import profile
+from tests.native import cases
+from tests.support import assert_close, evaluate, graph_of, normal
+
+
+def pointwise(g, x, filters=4):
+    return cases.weighted(g, np.random.default_rng(0), Conv(Window.of((1, 1))), x, filters, (1, 1))
+
+
+def program_of(graph):
+    return deploy(graph).executable.decoded()
+
+
+def residual(g, x):
+    skip = pointwise(g, x)
+    return g.add(RELU, g.binary("add", pointwise(g, pointwise(g, skip)), skip))
+
+
+def escaping(g, x):
+    y = pointwise(g, x)
+    return y, g.add(RELU, y)
+
+
+def repeated(g, x):
+    y = pointwise(g, x)
+    return g.concat([y, y], 3)
+
+
+@pytest.mark.parametrize(
+    ("build", "expected"),
+    [
+        pytest.param(residual, {"Convolve": 3}, id="residual-and-activation-in-the-epilogue"),
+        pytest.param(escaping, {"Convolve": 1, "Elementwise": 1}, id="an-output-is-not-fused-away"),
+        pytest.param(lambda g, x: g.concat([pointwise(g, x), pointwise(g, x, 3)], 3), {"Convolve": 2}, id="concat"),
+        pytest.param(repeated, {"Convolve": 1, "Copy": 1}, id="a-repeated-part-is-copied"),
+        pytest.param(lambda g, x: [pointwise(g, y) for y in g.split(x, 3, [1, 3])], {"Convolve": 2}, id="split"),
+        pytest.param(lambda g, x: pointwise(g, g.channels_last(x)), {"Convolve": 1}, id="the-caller's-layout"),
+    ],
+)
+def test_steps(build, expected):
+    inputs = {"x0": normal(2, 4, 5, 4)}
+    graph = graph_of(build, inputs["x0"])
+    assert Counter(type(step.operation).__name__ for step in program_of(graph).steps) == expected
+    for got, truth in zip(Network(deploy(graph)).run(inputs).values(), evaluate(graph, inputs).values(), strict=True):
+        assert_close(got, truth)
+
+
+def kernels_of(kind):
+    return {step.kernel for graph, x in cases.generated(kind) for step in profile(Network(deploy(graph)), x, 1)}
+
+
+@pytest.mark.parametrize(
+    ("kind", "expected"),
+    [
+        (cases.residual_block, {"winograd 2x2", "winograd 4x4", "depthwise", "pointwise"}),
+        (cases.attention, {"attention"}),
+        (cases.chain, {"> winograd 4x4 >", "> depthwise >", " pool >", "direct >"}),
+    ],
+)
+def test_generated_graphs_reach_the_kernels_they_are_meant_for(kind, expected):
+    kernels = kernels_of(kind)
+    assert {part for part in expected if any(part in kernel for kernel in kernels)} == expected
+
+
+def test_winograd_can_be_turned_off(monkeypatch):
+    monkeypatch.setenv("ARMCONV_WINOGRAD", "0")
+    assert not any("winograd" in kernel for kernel in kernels_of(cases.residual_block))
+
+
+@pytest.mark.parametrize("kind", [cases.residual_block, cases.recurrence, cases.chain])
+def test_the_arena_is_no_larger_than_what_is_alive_at_once(kind):
+    for graph, _ in cases.generated(kind):
+        program = program_of(graph)
+        used = [{view.buffer for view in views_in(step.operation)} for step in program.steps]
+        alive = (set().union(*used[: i + 1]) & set().union(*used[i:]) for i in range(len(used)))
+        buffers = ([program.buffers[i] for i in indices] for indices in alive)
+        peak = max(sum(buffer.bytes + 63 for buffer in some if buffer.space is Space.ARENA) for some in buffers)
+        assert program.arena_bytes <= 1.1 * peak
+
+
+def test_an_index_out_of_range_names_its_layer():
+    def build(g, indices):
+        g.sources = ("embedding",)
+        return g.gather(g.constant(normal(5, 3)), indices)
+
+    with pytest.raises(armconv.InputError, match=r"'embedding'.*index 5 is out of range"):
+        Network(deploy(graph_of(build, np.zeros(2, np.int64)))).run({"x0": np.array([0, 5])})
+
+
+@pytest.mark.parametrize("op", ["clip", "exp", "sigmoid", "tanh", "erf", "elu", "leaky_relu", "hard_sigmoid", "sqrt"])
+def test_vector_functions_are_accurate_everywhere_and_keep_nan(op):
+    magnitudes = np.concatenate([np.geomspace(1e-30, 1e30, 999), np.linspace(0, 100, 4000), [np.inf, np.nan]])
+    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    network = Network(deploy(graph_of(lambda g, x: g.unary(op, x, 0.25, 0.5), x)))
+    wide = x.astype(np.float64)
+    with np.errstate(over="ignore"):
+        expected = evaluate(graph_of(lambda g, x: g.unary(op, x, 0.25, 0.5), wide), {"x0": wide})["y0"].astype(
+            np.float32
+        )
+    # A sigmoid far below zero is the exponential of a rounded product.
+    np.testing.assert_allclose(
+        network.run({"x0": x})["y0"], expected, rtol=8e-6 if op == "sigmoid" else 5e-7, atol=2e-38
+    )
