@@ -9,6 +9,7 @@ from armconv.errors import located
 from armconv.graph import UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
 from armconv.layers.control import If
 from armconv.layers.movement import ShapeOf, Transpose
+from armconv.layers.quant_conversion import Reinterpret
 
 FOLDING_GROWTH_LIMIT = 1 << 20
 """Folding may make a constant this many elements larger than its inputs; beyond that it is left to the run."""
@@ -69,12 +70,13 @@ class GraphBuilder:
         return tuple(self.constant(result, quant=type.quant) for result, type in zip(results, types, strict=True))
 
     def label(self, tensor: Tensor, *origins: Origin) -> None:
-        """Record which source tensors `tensor` equals. The record outlives a transpose that produces it."""
+        """Record which source tensors `tensor` equals. The record outlives a transpose or reinterpretation."""
         while True:
             tensor.origins += tuple(origin for origin in origins if origin not in tensor.origins)
-            if not (tensor.producer and isinstance(layer := tensor.producer.layer, Transpose)):
+            if not (tensor.producer and isinstance(layer := tensor.producer.layer, Transpose | Reinterpret)):
                 return
-            origins = tuple(_before_transpose(origin, layer.permutation) for origin in origins)
+            if isinstance(layer, Transpose):
+                origins = tuple(_before_transpose(origin, layer.permutation) for origin in origins)
             tensor = tensor.producer.inputs[0]
 
     def inline(self, graph: Graph, inputs: Sequence[Tensor], *, keep_origins: bool = False) -> list[Tensor]:
