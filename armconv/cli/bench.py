@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import accumulate
 from pathlib import Path
 from time import perf_counter
@@ -15,13 +15,9 @@ from armconv.cli.options import OUTPUT_FILE, Engine, Feeds, Source, engine_optio
 from armconv.cli.terminal import Line, facts, size_text, table
 from armconv.data import random_inputs
 from armconv.files import write_text
-from armconv.graph import Array
-from armconv.runtime import Network
 from armconv.runtime.native import NativeBackend
-from armconv.runtime.profile import StepTime, profile
+from armconv.runtime.profile import StepTime, latencies, profile
 
-_DEFAULT_SECONDS = 2.0
-_FEWEST_RUNS = 10
 _MOST_PROFILED_RUNS = 50
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 
@@ -46,8 +42,8 @@ def bench(
     load_ms = 1e3 * (perf_counter() - start)
     given = feeds.read(network) if feeds.specs else random_inputs({x.name: x.type for x in network.inputs})
     inputs = network.fitted(given)
-    first_ms, *_ = _latencies(network, inputs, 1 + warmup)
-    times = _latencies(network, inputs, runs)
+    first_ms, *_ = latencies(network, inputs, 1 + warmup)
+    times = latencies(network, inputs, runs)
     latency = {name: float(np.percentile(times, percent)) for name, percent in _PERCENTILES.items()}
     peak_bytes, backend = _peak_resident_bytes(), network.backends[0]
     cpu = backend.describe() if isinstance(backend, NativeBackend) else {}
@@ -77,16 +73,6 @@ def bench(
     if trace:
         write_text(trace, _chrome_trace(steps))
     return Report(lines, data)
-
-
-def _latencies(network: Network, inputs: Mapping[str, Array], runs: int | None) -> list[float]:
-    times: list[float] = []
-    deadline = perf_counter() + (0 if runs else _DEFAULT_SECONDS)
-    while len(times) < (runs or _FEWEST_RUNS) or perf_counter() < deadline:
-        start = perf_counter()
-        network.run(inputs)
-        times.append(1e3 * (perf_counter() - start))
-    return times
 
 
 def _peak_resident_bytes() -> int | None:

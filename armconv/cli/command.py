@@ -42,16 +42,15 @@ def command(function: Callable[..., Report]) -> click.Command:
     @wraps(function)
     def invoke(json_file: Path | None, debug: bool, **arguments: Any) -> None:
         context = click.get_current_context()
-        debug = debug or context.find_root().params.get("debug", False)
         try:
             refuse_overwriting(files_written(context), files_read(context))
             status = _publish(function(**arguments), json_file)
         except BrokenPipeError:
             raise  # click ends quietly.
         except (Exception, KeyboardInterrupt) as error:
-            if debug:
+            if wants_traceback():
                 traceback.print_exc()
-            status, message = _explained(error)
+            status, message = explained(error)
             warn(message, "error")
         context.exit(status)
 
@@ -61,6 +60,12 @@ def command(function: Callable[..., Report]) -> click.Command:
         click.Option(["--debug"], is_flag=True, help="Show the traceback of an error."),
     ]
     return result
+
+
+def wants_traceback() -> bool:
+    """--debug may come before or after the subcommand."""
+    context = click.get_current_context()
+    return bool(context.params["debug"] or context.find_root().params.get("debug"))
 
 
 def _publish(report: Report, json_file: Path | None) -> int:
@@ -74,7 +79,7 @@ def _publish(report: Report, json_file: Path | None) -> int:
     return report.exit_code
 
 
-def _explained(error: BaseException) -> tuple[int, str]:
+def explained(error: BaseException) -> tuple[int, str]:
     match error:
         case Error():
             return error.exit_code, str(error)

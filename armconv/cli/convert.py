@@ -1,14 +1,15 @@
 """armconv convert"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
 from armconv.api import Conversion, write_model
 from armconv.cli.command import Report, command, vars_of
-from armconv.cli.options import OUTPUT_FILE, Source, files_written, source_options
+from armconv.cli.options import OUTPUT_FILE, Feeds, Source, feed_options, files_written, source_options
 from armconv.cli.terminal import Line, Styled, deployment_fact, facts, port_facts, size_text, state_facts, warn
-from armconv.errors import UnsupportedError
+from armconv.errors import InputError, UnsupportedError
 from armconv.files import refuse_overwriting
 
 
@@ -17,11 +18,15 @@ from armconv.files import refuse_overwriting
 @click.option("-o", "--output", type=OUTPUT_FILE, help="The file to write. The default is MODEL with .acnn.")
 @click.option("--fp16", is_flag=True, help="Round the weights to float16, which halves the file.")
 @click.option("--deployable", is_flag=True, help="Fail unless the result can run without Python.")
-def convert(source: Source, output: Path | None, fp16: bool, deployable: bool) -> Report:
+@click.option("--validate", is_flag=True, help="Check it as `armconv validate` does, and write nothing if that fails.")
+@feed_options
+def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, validate: bool, feeds: Feeds) -> Report:
     """Convert a model to an .acnn file.
 
     MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """
+    if feeds.specs and not validate:
+        raise InputError("-i gives the inputs for --validate, and has no use without it")
     model = source.read()
     for warning in model.round_to_float16() if fp16 else ():
         warn(f"{source.model}: {warning}")
@@ -30,8 +35,18 @@ def convert(source: Source, output: Path | None, fp16: bool, deployable: bool) -
         refuse_overwriting([output, *files_written(click.get_current_context())], model.files)
     if deployable and (obstacle := model.deployed().obstacle):
         raise UnsupportedError(f"{source.model}: it cannot run without Python: {obstacle}")
+    checked = _validated(source, feeds, fp16) if validate else Report([], {})
+    if checked.exit_code:
+        return replace(checked, lines=[*checked.lines, f"{output} was not written"])
     conversion = write_model(model, output)
-    return Report(_lines(conversion), vars_of(conversion))
+    return Report([*checked.lines, *_lines(conversion)], {**vars_of(conversion), **checked.data})
+
+
+def _validated(source: Source, feeds: Feeds, fp16: bool) -> Report:
+    from armconv.cli.validate import job_of, report_of  # A plain conversion should start fast.
+    from armconv.validate import validate
+
+    return report_of([validate(job_of(source, feeds, fp16=fp16))], listed=False)
 
 
 def _lines(conversion: Conversion) -> list[Line]:

@@ -88,7 +88,7 @@ class _Stopwatch:
         dense, outputs = [np.ascontiguousarray(x) for x in inputs], model.new_outputs()
         ticks = [perf_counter() for _ in model.stepwise(dense, outputs)]
         self.steps += _described(model, np.diff(ticks).tolist())
-        return model(inputs) if model.bounded_axes else outputs  # Only a whole run trims lists of detections.
+        return outputs
 
     def numpy(self, segment: Segment, inputs: Sequence[Array]) -> list[Array]:
         values = dict(zip(segment.inputs, inputs, strict=True))

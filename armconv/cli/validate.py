@@ -1,0 +1,156 @@
+"""armconv validate"""
+
+import traceback
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from armconv.cli.command import Report, command, explained, vars_of, wants_traceback
+from armconv.cli.options import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    Engine,
+    Feeds,
+    Source,
+    emulate_option,
+    engine_options,
+    feed_options,
+    files_written,
+    source_options,
+)
+from armconv.cli.reports import html_report, junit_report, markdown_report, text_report, verdict
+from armconv.cli.terminal import printable, warn
+from armconv.errors import InputError
+from armconv.files import refuse_overwriting, write_text
+from armconv.validate import Job, Validation, validator
+from armconv.validate.lists import is_list, parse_amount, read_list
+from armconv.validate.workers import validate_apart
+
+
+def _amount(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
+    try:
+        return None if text is None else parse_amount(text)
+    except InputError as error:
+        raise click.BadParameter(str(error)) from error
+
+
+def _shard(_context: click.Context, _option: click.Parameter, text: str) -> slice:
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and 1 <= int(index) <= int(count)):
+        raise click.BadParameter(f"{text!r} is not of the form I/N, with I from 1 to N")
+    return slice(int(index) - 1, None, int(count))
+
+
+@command
+@source_options
+@click.option("--network", type=INPUT_FILE, help="Check this .acnn file in place of a new conversion.")
+@click.option("--fp16", is_flag=True, help="Check the model with its weights rounded as by convert --fp16.")
+@feed_options
+@click.option("--samples", default=1, metavar="N", help="Without -i, how many random samples to draw.")
+@click.option("--seed", default=0, metavar="N", help="The seed of the first random sample.")
+@click.option("--atol", type=float, help="Hold the outputs to this, in place of what rounding explains.")
+@click.option("--rtol", type=float, help="Also allow this share of each expected value.")
+@click.option("--equal-nan", is_flag=True, help="Let NaN pass where the reference has it too.")
+@click.option("--top", default=5, metavar="K", help="How many best classes to compare.")
+@click.option("--no-layers", "layers", flag_value=False, default=True, help="Compare only the outputs.")
+@click.option("--require-reference", is_flag=True, help="Fail if there is no independent reference.")
+@click.option("--max-file-bytes", callback=_amount, metavar="SIZE", help="Budget for the .acnn file, such as 2MiB.")
+@click.option("--max-arena-bytes", callback=_amount, metavar="SIZE", help="Budget for the working memory.")
+@click.option("--max-multiply-adds", callback=_amount, metavar="COUNT", help="Budget for one run, such as 300M.")
+@click.option("--max-latency-ms", type=float, metavar="MS", help="Budget for the median run on this machine.")
+@click.option("--no-fallback", is_flag=True, help="Fail if any layer is left to NumPy.")
+@engine_options
+@emulate_option
+@click.option("-j", "--jobs", type=click.IntRange(1), default=1, metavar="N", help="Check N models at once.")
+@click.option("--shard", callback=_shard, default="1/1", metavar="I/N", help="Check every Nth model, from the Ith.")
+@click.option("--timeout", type=float, metavar="SECONDS", help="Fail a model that takes longer.")
+@click.option("--junit", type=OUTPUT_FILE, help="Write JUnit XML.")
+@click.option("--markdown", type=OUTPUT_FILE, help="Write a Markdown summary.")
+@click.option("--html", type=OUTPUT_FILE, help="Write a page with the error of each layer, and the graphs.")
+def validate(
+    source: Source,
+    feeds: Feeds,
+    engine: Engine,
+    jobs: int,
+    shard: slice,
+    junit: Path | None,
+    markdown: Path | None,
+    html: Path | None,
+    **settings: Any,
+) -> Report:
+    """Check that a converted model still computes what its source does.
+
+    MODEL is converted, then compared with ONNX Runtime, LiteRT or OpenCV: at its outputs, and layer by layer. A
+    failure names the first layer that diverges, and whether the parser, a pass or a backend is at fault. Give -i a
+    folder to check each sample in it. Without -i, the inputs are random.
+
+    MODEL may also be a folder of models, or a TOML list that gives each model these options as settings:
+
+    \b
+      [defaults]
+      no_fallback = true
+      [[model]]
+      path = "models/*.tflite"
+      [[model]]
+      path = "detector.onnx"
+      inputs = "photos"
+      max_file_bytes = "2MiB"
+    """
+    job, check = job_of(source, feeds, **vars_of(engine), **settings), partial(_checked, debug=wants_traceback())
+    listed = is_list(source.model)
+    todo = read_list(job) if listed else [job]
+    files = (path for job in todo for path in (job.path, job.weights, job.network, *job.inputs) if path)
+    refuse_overwriting(files_written(click.get_current_context()), map(Path, files))
+    todo = todo[shard]
+    finished: dict[int, Validation] = {}
+    is_apart = listed or job.timeout is not None
+    for position, result in validate_apart(todo, check, jobs) if is_apart else enumerate(map(check, todo)):
+        finished[position] = result
+        if listed:
+            progress = f"[{len(finished)}/{len(todo)}] {verdict(result)} {result.name} ({result.seconds:.1f} s)"
+            click.echo(printable(progress), err=True)
+        elif result.error:
+            warn(result.error, "error")
+    results = [finished[position] for position in sorted(finished)]
+    for path, render in ((junit, junit_report), (markdown, markdown_report), (html, html_report)):
+        if path:
+            write_text(path, render(results))
+    return report_of(results, listed=listed)
+
+
+def job_of(source: Source, feeds: Feeds, **settings: Any) -> Job:
+    return Job(
+        source.model,
+        weights=source.weights,
+        input_shapes=source.input_shapes,
+        outputs=source.output_names,
+        optimize=source.optimize,
+        inputs=feeds.specs,
+        mean=feeds.mean,
+        std=feeds.std,
+        bgr=feeds.bgr,
+        **settings,
+    )
+
+
+def report_of(results: Sequence[Validation], *, listed: bool) -> Report:
+    """The exit status is the highest of any model."""
+    models = [
+        {"passed": result.passed, **{key: x for key, x in vars_of(result).items() if not key.startswith("graph_")}}
+        for result in results
+    ]
+    status = max((result.exit_code for result in results), default=0)
+    return Report(text_report(results, listed=listed), {"passed": not status, "models": models}, status)
+
+
+def _checked(job: Job, debug: bool) -> Validation:
+    """An error becomes a result, so that it reaches every report."""
+    try:
+        return validator.validate(job)
+    except Exception as error:
+        if debug:
+            traceback.print_exc()
+        return Validation(job.title, *explained(error))

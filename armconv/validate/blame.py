@@ -1,0 +1,105 @@
+"""Find the first source layer that diverges, and the first stage of the conversion at which it does."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from armconv.graph import Graph
+from armconv.layers import MatMul, QuantizedWeighted, Weighted
+from armconv.parsers.stored import with_every_tensor
+from armconv.passes import optimize
+from armconv.runtime import Network
+from armconv.serializer.acnn import StoredNetwork
+from armconv.validate.checking import Checker
+from armconv.validate.results import Divergence, Stage, TensorCheck
+from armconv.validate.stepping import Stepper, on_numpy
+
+
+@dataclass(frozen=True)
+class _Finding:
+    stage: Stage
+    culprit: str
+    cause: str
+    checks: Sequence[TensorCheck]
+
+
+def _fails(checks: Sequence[TensorCheck]) -> bool:
+    return any(check.problem for check in checks)
+
+
+def blame_layers(checker: Checker, network: Network, seen: Sequence[TensorCheck], sample: str) -> Divergence:
+    """`seen` are the checks that failed the network."""
+
+    def checks_of(candidate: Network) -> list[TensorCheck]:
+        return checker.layers(Stepper(candidate, checker.inputs))
+
+    finding = _before_backend(checker, network, checks_of)
+    if finding is None:
+        # With every tensor an output, the backend fuses nothing, which may narrow the fault down to one layer.
+        job = checker.job
+        apart = checks_of(Network(StoredNetwork(with_every_tensor(network.graph)), backend=job.backend))
+        finding = _backend(job.backend, apart if _fails(apart) else seen)
+    first = next(check for check in finding.checks if check.problem)
+    layer, *fused = _suspects(checker, first, finding.checks)
+    return Divergence(layer, fused, first.name, first.problem, sample, finding.stage, finding.culprit, finding.cause)
+
+
+def blame_outputs(checker: Checker, network: Network, seen: Sequence[TensorCheck], sample: str) -> Divergence:
+    """For outputs that failed although no layer did."""
+    job = checker.job
+
+    def checks_of(candidate: Network) -> list[TensorCheck]:
+        stepper = Stepper(candidate, checker.inputs)
+        return checker.outputs(candidate.run(checker.inputs), stepper.graph, stepper if job.layers else None)
+
+    finding = _before_backend(checker, network, checks_of)
+    if finding is None:
+        finding = _backend(f"{job.backend} on {job.emulate}" if job.emulate else job.backend, seen)
+    if job.layers and (finding.stage == "parser" or (job.tolerance and not job.emulate)):
+        cause = "every layer agrees with the reference within rounding, but the outputs miss their tolerance"
+        finding = _Finding("tolerance", "", cause, seen)
+    elif finding.stage == "parser":
+        finding = _Finding("unknown", "", "no layer was compared, so the cause is unknown", seen)
+    first = next(check for check in seen if check.problem)
+    return Divergence(None, [], first.name, first.problem, sample, finding.stage, finding.culprit, finding.cause)
+
+
+def _before_backend(
+    checker: Checker, network: Network, checks_of: Callable[[Network], list[TensorCheck]]
+) -> _Finding | None:
+    """Convert again, and check the graph on NumPy after every stage."""
+    job, findings = checker.job, list[_Finding]()
+
+    def examine(graph: Graph, stage: Stage, culprit: str, cause: str) -> None:
+        if not findings and _fails(checks := checks_of(on_numpy(graph))):
+            findings.append(_Finding(stage, culprit, cause, checks))
+
+    def after_pass(name: str, graph: Graph) -> None:
+        examine(graph, "pass", name, f"the pass {name!r} is at fault: the graph is right until it runs")
+
+    model = job.parse()
+    examine(model.graph, "parser", model.format, "the parser is at fault: the graph differs before any pass")
+    if job.optimize and model.stored is None and not findings:
+        optimize(model.graph, after_pass=after_pass)
+    if job.network:
+        cause = f"the file {job.network} is at fault: a new conversion is right, so it was made from something else"
+    else:
+        cause = "the file is at fault: the graph is right until it is written and read back"
+    examine(network.graph, "file", str(job.network or "serializer"), cause)
+    return findings[0] if findings else None
+
+
+def _backend(name: str, checks: Sequence[TensorCheck]) -> _Finding:
+    return _Finding("backend", name, f"the backend {name!r} is at fault: the same graph is right on NumPy", checks)
+
+
+def _suspects(checker: Checker, failed: TensorCheck, checks: Sequence[TensorCheck]) -> list[str]:
+    """The source layers between the failed tensor and those that passed; first the one with weights, or the last."""
+    passed = {check.name for check in checks if not check.problem}
+    wanted, nodes = {checker.tensors[failed.name]}, []
+    for node in reversed(checker.parsed.nodes()):
+        if wanted.intersection(node.outputs):
+            nodes.append(node)
+            wanted.update(x for x in node.inputs if passed.isdisjoint(origin.name for origin in x.origins))
+    nodes.reverse()
+    weighted = [node.name for node in nodes if isinstance(node.layer, Weighted | QuantizedWeighted | MatMul)]
+    return list(dict.fromkeys([*weighted[:1], failed.layer, *(node.name for node in nodes)]))

@@ -1,0 +1,84 @@
+"""What to validate, and what to hold it to."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from armconv.compare import Tolerance
+from armconv.errors import InputError
+from armconv.model import Model, PathLike, read_model
+
+_COUNTS = ("samples", "threads", "top")
+_LIMITS = ("seed", "timeout", "max_file_bytes", "max_arena_bytes", "max_multiply_adds", "max_latency_ms")
+
+
+@dataclass(frozen=True)
+class Job:
+    """The fields are the options of `armconv validate`, and the keys of an entry in a list of models.
+
+    Each of `inputs` is FILE or NAME=FILE, where FILE may be a folder of samples. Without any, `samples` random ones
+    are drawn. `network` is an .acnn file to check in place of a new conversion. `fp16` says that the
+    weights are, or are to be, rounded to float16.
+    """
+
+    path: PathLike
+    name: str = ""
+    weights: PathLike | None = None
+    network: PathLike | None = None
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    outputs: Sequence[str] = ()
+    optimize: bool = True
+    fp16: bool = False
+
+    inputs: Sequence[str] = ()
+    mean: Sequence[float] = ()
+    std: Sequence[float] = ()
+    bgr: bool = False
+    samples: int = 1
+    seed: int = 0
+
+    backend: str = "native"
+    threads: int | None = None
+    emulate: str | None = None
+    timeout: float | None = None
+
+    atol: float | None = None
+    rtol: float | None = None
+    equal_nan: bool = False
+    top: int = 5
+    layers: bool = True
+    require_reference: bool = False
+
+    max_file_bytes: int | None = None
+    max_arena_bytes: int | None = None
+    max_multiply_adds: int | None = None
+    max_latency_ms: float | None = None
+    no_fallback: bool = False
+
+    def __post_init__(self) -> None:
+        Tolerance(self.atol, self.rtol or 0)
+        for name in (*_COUNTS, *_LIMITS):
+            least, value = int(name in _COUNTS), getattr(self, name)
+            if value is not None and not least <= value < math.inf:
+                raise InputError(f"{name} must be a finite number, {least} or more, not {value}")
+        if self.emulate and self.backend != "native":
+            raise InputError(f"an emulated CPU runs the native kernels, not the backend {self.backend!r}")
+        if self.emulate and self.max_latency_ms is not None:
+            raise InputError("an emulated CPU has no meaningful latency; check that budget in a run of its own")
+
+    @property
+    def title(self) -> str:
+        return self.name or str(self.path)
+
+    @property
+    def tolerance(self) -> Tolerance | None:
+        """The user's own, if there is one."""
+        if self.atol is None and self.rtol is None:
+            return None
+        return Tolerance(self.atol, self.rtol or 0, self.equal_nan)
+
+    def parse(self) -> Model:
+        """The source model before any pass."""
+        return read_model(
+            self.path, weights=self.weights, input_shapes=self.input_shapes, outputs=self.outputs, optimize=False
+        )

@@ -1,0 +1,142 @@
+"""What a validation found. These records are also the JSON report, so their fields only ever grow."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+from armconv.graph import Graph
+from armconv.summary import describe_layer
+
+Stage: TypeAlias = Literal["parser", "pass", "file", "backend", "tolerance", "unknown"]
+
+
+@dataclass(frozen=True)
+class TensorCheck:
+    """One source tensor against the reference, on its worst sample. `problem` is empty if it passed.
+
+    `error` and `allowed` are shares of the tensor's largest value. `steps` is the largest difference between
+    integers, and `top_k` the share of the reference's best classes that are among the best here too.
+    """
+
+    name: str
+    layer: str
+    type: str
+    problem: str
+    error: float | None
+    allowed: float
+    max_absolute_error: float | None
+    max_relative_error: float | None
+    steps: int | None = None
+    cosine: float | None = None
+    top_k: float | None = None
+    drifted: bool = False
+
+    @property
+    def severity(self) -> tuple[bool, float]:
+        return bool(self.problem), self.error or 0
+
+
+def worst_by_name(checks: Iterable[TensorCheck]) -> list[TensorCheck]:
+    worst: dict[str, TensorCheck] = {}
+    for check in checks:
+        worst[check.name] = max(worst.get(check.name, check), check, key=lambda check: check.severity)
+    return list(worst.values())
+
+
+@dataclass(frozen=True)
+class Divergence:
+    """`layer` is the first source layer that goes wrong, and `fused_with` those that cannot be told apart from it.
+
+    `culprit` names the pass or backend, and `cause` says it all in a sentence.
+    """
+
+    layer: str | None
+    fused_with: Sequence[str]
+    tensor: str
+    problem: str
+    sample: str
+    stage: Stage
+    culprit: str
+    cause: str
+
+
+@dataclass(frozen=True)
+class BudgetCheck:
+    """A budget whose measure is unknown has not been kept."""
+
+    name: str
+    limit: float
+    measured: float | None
+    passed: bool
+
+
+@dataclass(frozen=True)
+class OutlineRow:
+    """An input or layer of a graph. `reads` are the positions of earlier rows."""
+
+    kind: str
+    sources: Sequence[str]
+    type: str
+    reads: Sequence[int]
+
+
+def outline(graph: Graph) -> list[OutlineRow]:
+    rows = [OutlineRow("Input", [name], str(x.type), []) for name, x in graph.inputs.items()]
+    makers = {x: position for position, x in enumerate(graph.inputs.values())}
+    for node in graph.nodes():
+        if node.layer.compact and not any(x in makers for x in node.inputs):
+            continue  # It only unpacks weights.
+        makers.update(dict.fromkeys(node.outputs, len(rows)))
+        reads = sorted({makers[x] for x in node.inputs if x in makers})
+        rows.append(OutlineRow(describe_layer(node), node.sources, str(node.outputs[0].type), reads))
+    return rows
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`error` says why the model could not be checked at all, and `caveat` what an `independent` reference would add.
+
+    Of the source's `tensors`, `layers` has those that could be compared; `tensors_on_backend` of them were also read
+    from the running network.
+    """
+
+    name: str
+    exit_code: int
+    error: str = ""
+    format: str = ""
+    reference: str = ""
+    independent: bool = False
+    caveat: str = ""
+    backend: str = ""
+    samples: Sequence[str] = ()
+    outputs: Sequence[TensorCheck] = ()
+    layers: Sequence[TensorCheck] = ()
+    tensors: int = 0
+    tensors_on_backend: int = 0
+    divergence: Divergence | None = None
+    budgets: Sequence[BudgetCheck] = ()
+    fallbacks: Sequence[str] = ()
+    problems: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    seconds: float = 0.0
+    graph_before: Sequence[OutlineRow] = field(default=(), repr=False)
+    graph_after: Sequence[OutlineRow] = field(default=(), repr=False)
+
+    @property
+    def passed(self) -> bool:
+        return not self.exit_code
+
+
+def problems_of(
+    divergence: Divergence | None, outputs: Iterable[TensorCheck], budgets: Iterable[BudgetCheck]
+) -> Iterator[str]:
+    if divergence and divergence.layer is not None:
+        fused = f" (with {', '.join(map(repr, divergence.fused_with))})" if divergence.fused_with else ""
+        yield f"layer {divergence.layer!r}{fused} is the first to diverge: {divergence.problem}"
+    if divergence:
+        yield divergence.cause
+    yield from (f"output {check.name!r}: {check.problem}" for check in outputs if check.problem)
+    for budget in budgets:
+        if not budget.passed:
+            measured = "cannot be measured" if budget.measured is None else f"is {budget.measured:,.10g}"
+            yield f"{budget.name} {measured}, and the budget is {budget.limit:,.10g}"

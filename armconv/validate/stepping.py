@@ -1,0 +1,104 @@
+"""Run a network so that every tensor can be read, and changed, before the next layer takes it."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from armconv.graph import Array, Graph, Tensor
+from armconv.layers import bind
+from armconv.layers.interpreter import run_node
+from armconv.program.program import Program, Space
+from armconv.program.views import View
+from armconv.runtime import Network
+from armconv.runtime.backend import NumpyBackend, Segment
+from armconv.runtime.lowering import Lowered, lower
+from armconv.runtime.lowering.driver import lower_graph
+from armconv.runtime.native import NativeModel
+from armconv.runtime.plan import Plan
+from armconv.serializer.acnn import Executable, StoredNetwork
+
+Visitor: TypeAlias = Callable[[Tensor, Array], None]
+"""Called with each tensor as soon as it is computed. It may write to the array."""
+
+
+def on_numpy(graph: Graph) -> Network:
+    return Network(StoredNetwork(graph), backend="numpy")
+
+
+class Stepper:
+    """A network for inputs of these shapes, whose tensors are those of `graph`.
+
+    A stored program is stepped unchanged. Only if another version of armconv made it, so that nobody knows where its
+    tensors lie, is it `recompiled`.
+    """
+
+    def __init__(self, network: Network, inputs: Mapping[str, Array]) -> None:
+        self.inputs = list(inputs.values())
+        self.recompiled = False
+        runner = network.runner_for(inputs)
+        self._lowered: dict[NativeModel, Lowered] = {}
+        if isinstance(runner, NativeModel):
+            self.graph = bind(network.graph, {})
+            self._lowered[runner] = lowered = lower_graph(self.graph)
+            if Executable.of(lowered.program, ()).program != bytes(runner.executable.program):
+                runner, self.recompiled = Plan(self.graph, network.backends), True
+        assert isinstance(runner, NativeModel | Plan)
+        self._runner = runner
+        if isinstance(runner, Plan):
+            self.graph = runner.graph
+
+    def run(self, visit: Visitor) -> dict[str, Array]:
+        if isinstance(self._runner, NativeModel):
+            outputs = _step_program(self._runner, self._lowered[self._runner], self.inputs, visit)
+        else:
+            outputs = self._step_plan(self._runner, visit)
+        return dict(zip(self.graph.outputs, outputs, strict=True))
+
+    def _step_plan(self, plan: Plan, visit: Visitor) -> list[Array]:
+        values = dict(zip(plan.graph.inputs.values(), self.inputs, strict=True))
+        for segment, runner in zip(plan.segments, plan.runners, strict=True):
+            inputs = [values[x] for x in segment.inputs]
+            if isinstance(runner, NativeModel):
+                if runner not in self._lowered:
+                    self._lowered[runner] = lower(segment)
+                outputs = _step_program(runner, self._lowered[runner], inputs, visit)
+            elif isinstance(plan.placement[segment.nodes[0]], NumpyBackend):
+                outputs = _step_nodes(segment, inputs, visit)
+            else:
+                outputs = runner(inputs)
+                for tensor, value in zip(segment.outputs, outputs, strict=True):
+                    visit(tensor, value)
+            values.update(zip(segment.outputs, outputs, strict=True))
+        return [values[y] if y.data is None else y.data for y in plan.graph.outputs.values()]
+
+
+def _step_nodes(segment: Segment, inputs: Sequence[Array], visit: Visitor) -> list[Array]:
+    values = dict(zip(segment.inputs, inputs, strict=True))
+    for node in segment.nodes:
+        results = run_node(node, [values[x] if x.data is None else x.data for x in node.inputs])
+        for tensor, result in zip(node.outputs, results, strict=True):
+            values[tensor] = result.copy()  # It may be a view of an input or a constant.
+            visit(tensor, values[tensor])
+    return [values[y] for y in segment.outputs]
+
+
+def _step_program(model: NativeModel, lowered: Lowered, inputs: Sequence[Array], visit: Visitor) -> list[Array]:
+    ready = defaultdict(list)
+    for tensor, (steps, view) in lowered.locations.items():
+        is_constant = lowered.program.buffers[view.buffer].space is Space.CONSTANT
+        if tensor.is_live and tensor.type.is_static and view.size and not is_constant:
+            ready[steps].append((tensor, view))
+    ports = {Space.INPUT: [x.copy() for x in inputs], Space.OUTPUT: model.new_outputs()}
+    for steps, arena in enumerate(model.stepwise(ports[Space.INPUT], ports[Space.OUTPUT])):
+        for tensor, view in ready[steps]:
+            visit(tensor, _array(view, lowered.program, arena, ports))
+    return ports[Space.OUTPUT]
+
+
+def _array(view: View, program: Program, arena: Array, ports: Mapping[Space, Sequence[Array]]) -> Array:
+    buffer, dtype = program.buffers[view.buffer], view.type.dtype
+    memory = arena[buffer.position :] if buffer.space is Space.ARENA else ports[buffer.space][buffer.position]
+    strides = [stride * dtype.itemsize for stride in view.strides]
+    return np.ndarray(view.shape, dtype, memory.data, view.offset * dtype.itemsize, strides)
