@@ -1,0 +1,93 @@
+"""libarmconv as installed: other projects build against it, and the Arm builds are small and use NEON well."""
+
+import re
+import shutil
+import subprocess
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from armconv.runtime.emulation import CPUS, runner_command
+from armconv.runtime.toolchains import cmake, find_program
+from tests.deploy.tools import on
+from tests.support import ROOT
+
+SAMPLES = ROOT / "samples"
+
+
+def output_of(*command, **options):
+    return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+
+
+def assert_classifies(*command):
+    for digit, label in enumerate((SAMPLES / "labels.txt").read_text().split()):
+        pixels = np.asarray(Image.open(SAMPLES / "images" / f"{label}.png"))
+        assert output_of(*command, input=" ".join(map(str, pixels.flat))).startswith(f"{digit} (")
+
+
+def build_sample(folder, prefix, *options):
+    """From copies, so that nothing can lean on the checkout or on where the library was installed."""
+    shutil.copytree(prefix, folder / "prefix", symlinks=True)
+    for name in ("CMakeLists.txt", "classify.c"):
+        shutil.copy(SAMPLES / name, folder)
+    warnings = "-DCMAKE_C_FLAGS=-std=c99 -Wall -Wextra -pedantic -Werror"
+    cmake("-S", folder, "-B", folder / "build", f"-DCMAKE_PREFIX_PATH={folder / 'prefix'}", warnings, *options)
+    cmake("--build", folder / "build")
+    return folder / "build"
+
+
+def test_a_cmake_project_links_either_library(host_prefix, tmp_path, digits):
+    build = build_sample(tmp_path, host_prefix)
+    assert_classifies(build / "classify", digits)
+    shutil.rmtree(tmp_path / "prefix")
+    assert output_of(build / "classify-static", digits, input=(SAMPLES / "seven.txt").read_text()).startswith("7 (")
+
+
+@pytest.mark.skipif(not find_program("pkg-config"), reason="pkg-config is not installed")
+def test_pkg_config_links_the_static_library(host_prefix, tmp_path, digits):
+    shutil.copytree(host_prefix, tmp_path / "prefix", ignore=shutil.ignore_patterns("*.so*", "*.dylib"))
+    description = tmp_path / "prefix" / "lib" / "pkgconfig" / "armconv.pc"
+    flags = output_of("pkg-config", "--static", "--cflags", "--libs", description).split()
+    output_of("cc", SAMPLES / "classify.c", *flags, "-o", tmp_path / "classify")
+    assert_classifies(tmp_path / "classify", digits)
+
+
+@pytest.mark.parametrize("cpu", [on("cortex-a7"), on("cortex-a53")])
+def test_a_cross_compiled_program_runs_on_neon(cpu, tmp_path, digits):
+    toolchain = CPUS[cpu]
+    build = build_sample(tmp_path, toolchain.installation(), f"-DCMAKE_TOOLCHAIN_FILE={toolchain.file}")
+    command = toolchain.emulator, "-L", f"/usr/{toolchain.triple}", "-cpu", cpu, build / "classify", digits
+    assert re.match(r"7 \(.*neon", output_of(*command, input=(SAMPLES / "seven.txt").read_text()))
+
+
+@pytest.mark.parametrize("cpu", [on("cortex-a7")])
+def test_an_armv7_cpu_without_fused_multiplication_gets_the_portable_kernels(cpu, digits):
+    emulator, *_, runner = runner_command(cpu)
+    assert "kernels: generic" in output_of(emulator, "-cpu", "cortex-a9", runner, digits, "--runs", "1")
+
+
+@pytest.mark.parametrize("cpu", [on("cortex-a53")])
+def test_the_static_runner_is_small(cpu):
+    assert (CPUS[cpu].installation() / "bin" / "armconv-run").stat().st_size < 1_500_000
+
+
+def innermost_loops(function):
+    """The instructions between each backward branch and its target, where no other such branch lies between."""
+    code = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\t(.*)$", function, re.MULTILINE)]
+    branches = ((re.match(r"(?:b\.\w+|cbn?z|tbn?z)\t.*?([0-9a-f]+) <", text), at) for at, text in code)
+    loops = [(int(match[1], 16), at) for match, at in branches if match and int(match[1], 16) < at]
+    for start, end in loops:
+        if not any(start <= other < end for _, other in loops):
+            yield [text for at, text in code if start <= at <= end]
+
+
+@pytest.mark.parametrize("cpu", [on("cortex-a53")])
+def test_the_aarch64_gemm_keeps_its_inner_loops_in_registers(cpu):
+    toolchain = CPUS[cpu]
+    archive = toolchain.installation() / "lib" / "libarmconv.a"
+    listing = output_of(f"{toolchain.triple}-objdump", "-dC", "--no-show-raw-insn", archive)
+    tiles = [function for function in listing.split("\n\n") if "gemm_tiles<" in function.partition("\n")[0]]
+    loops = [loop for function in tiles for loop in innermost_loops(function) if "fmla" in "".join(loop)]
+    assert max(sum(text.startswith("fmla") for text in loop) for loop in loops) >= 64
+    assert not [text for loop in loops for text in loop if re.search(r"\bsp\b", text)]
