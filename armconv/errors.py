@@ -1,6 +1,7 @@
 """The errors that armconv raises on purpose, each with its exit status."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 
@@ -28,6 +29,30 @@ class InputError(Error):
     """An input tensor or an argument does not fit the model."""
 
     exit_code = 2
+
+
+class Refusals:
+    """Collects what a model uses that is not implemented, so that one error can list it all."""
+
+    def __init__(self) -> None:
+        self.nodes: dict[str, list[str]] = defaultdict(list)
+
+    def add(self, what: str, node: str) -> None:
+        """`what` is an operator's name, or that and the cause: "Resize (mode 'area')"."""
+        self.nodes[what].append(node)
+
+    def raise_if_any(self) -> None:
+        if self.nodes:
+            raise UnsupportedOperatorsError(self.nodes)
+
+
+class UnsupportedOperatorsError(UnsupportedError):
+    """`nodes` maps each unsupported operator to the names of the nodes that use it."""
+
+    def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
+        self.nodes = dict(nodes)
+        lines = (f"\n  {what}: {', '.join(map(repr, names))}" for what, names in nodes.items())
+        super().__init__(f"unsupported operators; --output-name can cut the model before them:{''.join(lines)}")
 
 
 @contextmanager

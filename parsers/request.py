@@ -1,11 +1,10 @@
 """What a caller asks of a parser, and the parts of answering that every format shares."""
 
-from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from armconv.errors import InputError, ModelError, UnsupportedError
+from armconv.errors import InputError, ModelError
 from armconv.graph import Shape, TensorType
 
 
@@ -41,27 +40,3 @@ class Request:
 
 def _listed(names: Collection[str]) -> str:
     return ", ".join(map(repr, names)) or "none"
-
-
-class Refusals:
-    """Collects what a model uses that is not implemented, so that one error can list it all."""
-
-    def __init__(self) -> None:
-        self.nodes: dict[str, list[str]] = defaultdict(list)
-
-    def add(self, what: str, node: str) -> None:
-        """`what` is an operator's name, or that and the cause: "Resize (mode 'area')"."""
-        self.nodes[what].append(node)
-
-    def raise_if_any(self) -> None:
-        if self.nodes:
-            raise UnsupportedOperatorsError(self.nodes)
-
-
-class UnsupportedOperatorsError(UnsupportedError):
-    """`nodes` maps each unsupported operator to the names of the nodes that use it."""
-
-    def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
-        self.nodes = dict(nodes)
-        lines = (f"\n  {what}: {_listed(names)}" for what, names in nodes.items())
-        super().__init__(f"unsupported operators; --output-name can cut the model before them:{''.join(lines)}")

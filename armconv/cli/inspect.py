@@ -8,8 +8,8 @@ from armconv.cli.command import Report, command, vars_of
 from armconv.cli.dot import dot_text
 from armconv.cli.options import OUTPUT_FILE, Source, source_options
 from armconv.cli.terminal import count_text, deployment_fact, facts, port_facts, size_text, state_facts, table, warn
+from armconv.errors import UnsupportedOperatorsError
 from armconv.files import write_text
-from armconv.parsers.request import UnsupportedOperatorsError
 from armconv.runtime.network import describe_ports
 from armconv.summary import summarize
 

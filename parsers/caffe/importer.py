@@ -6,7 +6,7 @@ from functools import cache, partial
 
 import numpy as np
 
-from armconv.errors import ModelError, UnsupportedError, located
+from armconv.errors import ModelError, Refusals, UnsupportedError, located
 from armconv.files import map_file
 from armconv.graph import Graph, Origin, Tensor
 from armconv.parsers.caffe.caffemodel import read_blobs
@@ -17,7 +17,7 @@ from armconv.parsers.caffe.registry import OPERATORS, Handler, NetBuilder, sizes
 from armconv.parsers.caffe.text import read_fields, refuse_unknown
 from armconv.parsers.caffe.weights import Weights
 from armconv.parsers.caffe.wiring import ALIAS, Step, Value, Wiring
-from armconv.parsers.request import Refusals, Request
+from armconv.parsers.request import Request
 
 
 def supported_operators() -> list[str]:

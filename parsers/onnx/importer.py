@@ -6,14 +6,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from armconv.errors import ModelError, UnsupportedError, located
+from armconv.errors import ModelError, Refusals, UnsupportedError, located
 from armconv.graph import FLOAT32, Origin, Shape, Tensor, TensorType
 from armconv.layers import Builder
 from armconv.parsers.onnx.functions import EXPANDED, standard_function
 from armconv.parsers.onnx.model import Body, Function, Model, SourceNode, deeper
 from armconv.parsers.onnx.registry import Handler, Subgraph, find_handler
 from armconv.parsers.onnx.tensors import FLOAT16, TensorReader
-from armconv.parsers.request import Refusals
 
 NODE_LIMIT = 1_000_000
 """Counts the nodes of a function at every call."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from armconv.errors import ModelError, UnsupportedError, located
+from armconv.errors import ModelError, Refusals, UnsupportedError, UnsupportedOperatorsError, located
 from armconv.graph import FLOAT32, Graph, Origin, Tensor, TensorType
 from armconv.layers import Builder, Reinterpret
-from armconv.parsers.request import Refusals, Request, UnsupportedOperatorsError
+from armconv.parsers.request import Request
 from armconv.parsers.tflite.model import Operator, SourceTensor, Subgraph
 from armconv.parsers.tflite.reader import read_model
 from armconv.parsers.tflite.registry import handler_for
