@@ -1,0 +1,108 @@
+"""Matrix products, reductions and normalisations as ONNX operators."""
+
+from functools import partial, reduce
+
+from armconv.graph import INT64, Tensor
+from armconv.layers import (
+    BatchNorm,
+    CumSum,
+    Dense,
+    LayerNorm,
+    LocalResponseNorm,
+    MatMul,
+    Reduce,
+    Softmax,
+    TopK,
+    Weighted,
+)
+from armconv.serializer.onnx.translator import Results, Translator, is_narrow, translates
+
+
+def activated(g: Translator, layer: Weighted, y: Tensor) -> Tensor:
+    for activation in layer.activations:
+        y = g.add(activation, y)
+    return y
+
+
+@translates(Dense)
+def dense(g: Translator, layer: Dense, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    if x.dtype.kind == "f" and x.type.dims is not None and x.rank == 2:
+        return activated(g, layer, g.op("Gemm", x, weights, bias, transB=1))
+    y = matmul(g, MatMul(), x, g.transpose(weights, (1, 0)))
+    return activated(g, layer, y if is_zero(bias) else g.binary("add", y, g.cast(bias, y.dtype)))
+
+
+def is_zero(x: Tensor) -> bool:
+    return x.data is not None and not x.data.any()
+
+
+@translates(MatMul)
+def matmul(g: Translator, layer: MatMul, a: Tensor, b: Tensor) -> Tensor:
+    a, b = g.widened(a), g.widened(b)
+    return g.op("MatMul", a, b, type=a.type.with_shape(g.expected[-1][0].dims))
+
+
+@translates(Reduce)
+def reduction(g: Translator, layer: Reduce, x: Tensor) -> Tensor:
+    if not layer.axes:
+        return x
+    if x.dtype.kind != "f" and layer.op == "mean":
+        count = g.size_product([g.dim(x, axis) for axis in layer.axes])
+        return g.binary("div", g.reduce("sum", g.cast(x, INT64), layer.axes), count)
+    return g.add(layer, g.cast(x, INT64)) if is_narrow(x) else g.op(layer.kind, x, g.vector(layer.axes))
+
+
+@translates(CumSum)
+def running_total(g: Translator, layer: CumSum, x: Tensor) -> Tensor:
+    return g.add(layer, g.widened(x)) if is_narrow(x) else g.op("CumSum", x, g.constant(layer.axis, INT64))
+
+
+@translates(TopK)
+def top_k(g: Translator, layer: TopK, x: Tensor, k: Tensor) -> Results:
+    if is_narrow(x):
+        return g.add_many(layer, g.widened(x), k)
+    if layer.prefer_last:
+        values, indices = g.add_many(TopK(layer.axis, layer.largest), g.flip(x, layer.axis), k)
+        return values, g.binary("sub", g.size_op("sub", g.dim(x, layer.axis), 1), indices)
+    return g.op_many("TopK", [x, g.list_of(k)], g.expected[-1], axis=layer.axis, largest=int(layer.largest))
+
+
+@translates(Softmax)
+def softmax(g: Translator, layer: Softmax, x: Tensor) -> Tensor:
+    return g.op("LogSoftmax" if layer.log else "Softmax", x, axis=layer.axis)
+
+
+@translates(LayerNorm)
+def layer_norm(g: Translator, layer: LayerNorm, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
+    if layer.centered:
+        return g.op("LayerNormalization", x, gamma, beta, epsilon=float(layer.epsilon))
+    root = g.unary("sqrt", g.binary("add", g.reduce("mean", g.binary("mul", x, x), [-1]), layer.epsilon))
+    y = g.binary("mul", g.binary("div", x, root), gamma)
+    return y if is_zero(beta) else g.binary("add", y, beta)
+
+
+@translates(BatchNorm, channels_first=True)
+def batch_norm(
+    g: Translator, layer: BatchNorm, x: Tensor, gamma: Tensor, beta: Tensor, mean: Tensor, variance: Tensor
+) -> Tensor:
+    if x.type.dims is None or x.rank < 2:
+        scale = g.binary("div", gamma, g.unary("sqrt", g.binary("add", variance, layer.epsilon)))
+        return g.binary("add", g.binary("mul", g.binary("sub", x, mean), scale), beta)
+    planes = g.channels_first(x)
+    statistics = gamma, beta, mean, variance
+    return g.channels_last(
+        g.op("BatchNormalization", planes, *statistics, type=planes.type, epsilon=float(layer.epsilon))
+    )
+
+
+@translates(LocalResponseNorm, channels_first=True)
+def local_response_norm(g: Translator, layer: LocalResponseNorm, x: Tensor) -> Tensor:
+    size = layer.before + 1 + layer.after
+    if x.rank == 4 and layer.before == layer.after and min(layer.alpha, layer.beta) > 0:
+        planes = g.channels_first(x)
+        factors = {"alpha": float(layer.alpha * size), "beta": float(layer.beta), "bias": float(layer.bias)}
+        return g.channels_last(g.op_many("LRN", [planes], [planes.type], size=size, **factors)[0])
+    squares = g.pad(g.binary("mul", x, x), [*[(0, 0)] * (x.rank - 1), (layer.before, layer.after)])
+    neighbours = (g.slice(squares, -1, start, g.size_op("add", g.dim(x, -1), start)) for start in range(size))
+    base = g.binary("add", g.binary("mul", reduce(partial(g.binary, "add"), neighbours), layer.alpha), layer.bias)
+    return g.binary("div", x, g.binary("pow", base, layer.beta))

@@ -1,0 +1,167 @@
+"""Convolution, pooling and resizing as ONNX operators."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armconv.errors import UnsupportedError
+from armconv.graph import FLOAT32, INT64, UNKNOWN, Array, Tensor
+from armconv.graph.shapes import normalize_axes
+from armconv.layers import Conv, ConvTranspose, Filter, Pool, Resize
+from armconv.serializer.onnx.reduction import activated, is_zero
+from armconv.serializer.onnx.translator import Translator, translates
+from armconv.serializer.onnx.windows import (
+    Border,
+    borders_of,
+    geometry_attributes,
+    padded,
+    padding_attributes,
+    without_padding,
+)
+
+
+def _on_planes(g: Translator, name: str, x: Tensor, parameters: list[Tensor], attributes: dict[str, object]) -> Tensor:
+    """A channels-first operator that gives the result of the layer being translated."""
+    (type,) = g.expected[-1]
+    batch, *sizes, channels = type.shape
+    planes = g.move_axis(x, -1, 1, len(type.shape))
+    (y,) = g.op_many(name, [planes, *parameters], [type.with_shape((batch, channels, *sizes))], **attributes)
+    return g.channels_last(y)
+
+
+def _filter(
+    g: Translator, layer: Filter, x: Tensor, weights: Tensor, bias: Tensor, padding: dict[str, object]
+) -> Tensor:
+    attributes = geometry_attributes(layer.window) | padding | {"group": layer.groups}
+    return activated(
+        g, layer, _on_planes(g, layer.kind, x, [weights] if is_zero(bias) else [weights, bias], attributes)
+    )
+
+
+@translates(Conv, channels_first=True)
+def conv(g: Translator, layer: Conv, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    borders = borders_of(g, layer.window, x)
+    if (padding := padding_attributes(layer.window, borders)) is None:
+        return g.add(replace(layer, window=without_padding(layer.window)), padded(g, x, borders), weights, bias)
+    return _filter(g, layer, x, g.channels_first(weights), bias, padding)
+
+
+@translates(ConvTranspose, channels_first=True)
+def conv_transpose(g: Translator, layer: ConvTranspose, x: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+    crops, extras = np.maximum(layer.crops(), 0), np.maximum(np.negative(layer.crops()), 0)
+    if extras[:, 0].any() or (extras[:, 1] >= layer.window.strides).any():  # Beyond what output_padding may add.
+        window = replace(layer.window, pads=tuple(map(tuple, crops.tolist())), padding="explicit")
+        sums = g.add(ConvTranspose(window, layer.groups), x, weights, g.expand(g.like(0, x), [g.dim(bias, 0)]))
+        return activated(g, layer, g.binary("add", g.pad(sums, [(0, 0), *extras.tolist(), (0, 0)]), bias))
+    if layer.groups == 1:
+        by_input = g.move_axis(weights, -1, 0)
+    else:
+        grouped = g.reshape(weights, [layer.groups, -1, *g.dims(weights)[1:]])
+        by_input = g.flatten(g.move_axis(grouped, -1, 1), 0, 2)
+    output_padding = tuple(extras[:, 1].tolist()) if extras.any() else None
+    return _filter(
+        g, layer, x, by_input, bias, {"pads": tuple(crops.T.ravel().tolist()), "output_padding": output_padding}
+    )
+
+
+@translates(Pool, channels_first=True)
+def pool(g: Translator, layer: Pool, x: Tensor) -> Tensor:
+    if x.dtype.kind != "f" and x.dtype.itemsize > 1:
+        return g.add(layer, g.cast(x, FLOAT32 if x.dtype.itemsize == 2 else np.float64))
+    window, borders = layer.window, borders_of(g, layer.window, x)
+    counts_padding = layer.op == "average" and layer.count_padding and any(b[:2] != (0, 0) for b in borders)
+    padding = padding_attributes(window, borders)
+    if padding is None or (counts_padding and any(b.overhang != 0 for b in borders)) or _is_wide(layer, borders):
+        return _pool_after_padding(g, layer, x, borders)
+    attributes = geometry_attributes(window) | padding | {"count_include_pad": 1 if counts_padding else None}
+    return _on_planes(g, layer.kind, x, [], attributes)
+
+
+def _is_wide(layer: Pool, borders: list[Border]) -> bool:
+    """Whether a window may meet nothing but padding, where runtimes refuse or disagree."""
+    return any(
+        isinstance(before, int)
+        and isinstance(after, int)
+        and isinstance(overhang, int)
+        and max(before, after + overhang) >= (kernel if dilation == 1 else 1)
+        for (before, after, overhang), kernel, dilation in zip(
+            borders, layer.window.kernel, layer.window.dilations, strict=True
+        )
+    )
+
+
+def _pool_after_padding(g: Translator, layer: Pool, x: Tensor, borders: list[Border]) -> Tensor:
+    plain = Pool(layer.op, without_padding(layer.window))
+    if layer.op == "max":
+        return g.add(plain, padded(g, x, borders, (np.finfo if x.dtype.kind == "f" else np.iinfo)(x.dtype).min))
+    counted, outside = g.expand(g.like(1, x), [1, *g.dims(x)[1:-1], 1]), borders
+    if layer.count_padding:
+        counted = padded(g, counted, [border._replace(overhang=0) for border in borders], 1)
+        outside = [Border(0, 0, border.overhang) for border in borders]
+    return g.binary("div", g.add(plain, padded(g, x, borders)), g.add(plain, padded(g, counted, outside)))
+
+
+@translates(Resize, channels_first=True)
+def resize_planes(g: Translator, layer: Resize, x: Tensor, target: Tensor) -> Tensor | None:
+    """Runtimes interpolate only the trailing axes."""
+    axes = normalize_axes(layer.axes, x.rank)
+    if x.rank < 3 or sorted(axes) != list(range(1, x.rank - 1)):
+        return None
+    return g.channels_last(g.add(replace(layer, axes=tuple(axis + 1 for axis in axes)), g.channels_first(x), target))
+
+
+@translates(Resize)
+def resize(g: Translator, layer: Resize, x: Tensor, target: Tensor) -> Tensor:
+    axes = normalize_axes(layer.axes, x.rank)
+    if (layer.mode, layer.coordinates, layer.nearest) == ("nearest", "tf_half_pixel_for_nn", "floor"):
+        layer = replace(layer, coordinates="half_pixel", nearest="round_prefer_ceil")
+    is_fixed = target.data is not None and all(x.shape[axis] is not UNKNOWN for axis in axes)
+    if target.data is not None and is_fixed and not _runtimes_agree(layer, x, target.data):
+        return _resize_by_tables(g, layer, x, target.data)
+    if layer.coordinates == "tf_half_pixel_for_nn":
+        raise UnsupportedError("tf_half_pixel_for_nn on sizes that are not fixed")
+    amounts = {axis: g.gather(target, np.array([index])) for index, axis in enumerate(axes)}
+    scaled = target.dtype.kind == "f"
+    parts = [
+        g.cast(amounts.get(axis) or g.vector([1 if scaled else g.dim(x, axis)]), FLOAT32 if scaled else INT64)
+        for axis in range(x.rank)
+    ]
+    cubic = layer.mode == "cubic"
+    return g.op(
+        "Resize",
+        x,
+        *[None] * (1 if scaled else 2),
+        g.concat(parts, 0),
+        type=None,
+        mode=layer.mode,
+        coordinate_transformation_mode=layer.coordinates,
+        nearest_mode=layer.nearest if layer.mode == "nearest" else None,
+        cubic_coeff_a=float(layer.cubic_coefficient) if cubic else None,
+        exclude_outside=1 if layer.exclude_outside and (cubic or layer.antialias) and layer.mode != "nearest" else None,
+        antialias=1 if layer.antialias and layer.mode != "nearest" else None,
+    )
+
+
+def _runtimes_agree(layer: Resize, x: Tensor, target: Array) -> bool:
+    """They find cells in float32, which misses ties unless the factor is whole, and take few types and axes."""
+    axes = normalize_axes(layer.axes, x.rank)
+    if (
+        layer.coordinates == "tf_half_pixel_for_nn"
+        or layer.antialias
+        or x.dtype.name not in ("float32", "int8", "uint8")
+    ):
+        return False
+    if layer.mode != "nearest":
+        return x.rank == 4 and min(axes, default=0) >= 2
+    sizes = np.array([x.shape[axis] for axis in axes])
+    return layer.coordinates != "align_corners" and not (target % (1 if target.dtype.kind == "f" else sizes)).any()
+
+
+def _resize_by_tables(g: Translator, layer: Resize, x: Tensor, target: Array) -> Tensor:
+    for axis, indices, weights in layer.passes(tuple(0 if size is UNKNOWN else size for size in x.shape), target):
+        if layer.mode == "nearest":
+            x = g.gather(x, indices[:, 0], axis)
+        else:
+            spread = weights.reshape(weights.shape + (1,) * (x.rank - axis - 1))
+            x = g.reduce("sum", g.binary("mul", g.gather(x, indices, axis), spread), [axis + 1], keep=False)
+    return x
