@@ -7,7 +7,7 @@ from pathlib import Path
 
 from armconv.errors import InputError, located
 from armconv.files import refuse_overwriting
-from armconv.model import InputShapes, Model, PathLike, read_model
+from armconv.model import InputShapes, Model, PathLike, collector_paused, read_model
 from armconv.runtime import Network, TensorInfo
 from armconv.runtime.network import describe_ports
 from armconv.serializer.acnn import write_acnn
@@ -35,6 +35,13 @@ def _write_acnn(path: Path, model: Model) -> None:
     write_acnn(path, model.deployed(), halve=True)
 
 
+def _write_armnn(path: Path, model: Model) -> None:
+    from armconv.serializer.armnn.writer import write_armnn  # Running a network should not wait for its schema.
+
+    with located(str(model.request.path)):
+        model.request.warnings.extend(write_armnn(path, model.graph))
+
+
 def _write_onnx(path: Path, model: Model) -> None:
     from armconv.serializer.onnx import write_onnx  # The onnx package is slow to import.
 
@@ -42,10 +49,11 @@ def _write_onnx(path: Path, model: Model) -> None:
         write_onnx(path, model.graph)
 
 
-WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn, ".onnx": _write_onnx}
+WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn, ".armnn": _write_armnn, ".onnx": _write_onnx}
 """How to write each output format, by extension."""
 
 
+@collector_paused()
 def convert(
     source: PathLike,
     output: PathLike,
@@ -69,6 +77,7 @@ def convert(
     return write_model(model, Path(output))
 
 
+@collector_paused()
 def write_model(model: Model, output: Path) -> Conversion:
     refuse_overwriting([output], model.files)
     write = WRITERS.get(output.suffix.lower() or ".acnn")

@@ -4,6 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
+OUT_OF_MEMORY = "there is not enough memory for this model"
+
 
 class Error(Exception):
     """The base of every error that is not a bug in armconv."""
@@ -63,3 +65,5 @@ def located(place: str) -> Iterator[None]:
     except Error as error:
         error.args = (f"{place}: {error}",)
         raise
+    except MemoryError as error:
+        raise ModelError(f"{place}: {OUT_OF_MEMORY}") from error

@@ -1,9 +1,11 @@
 """A model in memory, read from a file of any format."""
 
+import gc
 import operator
 import os
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
@@ -20,6 +22,18 @@ PathLike: TypeAlias = str | os.PathLike[str]
 InputShapes: TypeAlias = Mapping[str, Sequence[int]]
 
 
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """Python's cycle collector would scan a growing graph again and again, which makes the cost quadratic."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
 @dataclass
 class Model:
     """`source_layers` counts the layers of the file that the outputs need, and `rewrites` what the passes did."""
@@ -33,7 +47,7 @@ class Model:
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.request.path, self.request.weights) if path]
+        return [path for path in (self.request.path, self.request.weights, *self.request.companions) if path]
 
     def optimize(self) -> None:
         from armconv.passes import optimize  # Running an .acnn needs no passes, and should start fast.
@@ -53,6 +67,7 @@ class Model:
         self.stored = None
         return warnings
 
+    @collector_paused()
     def deployed(self) -> StoredNetwork:
         """The graph with its program: the one that the file holds, or else a new one."""
         if self.stored is None:
@@ -60,12 +75,14 @@ class Model:
                 self.stored = deploy(self.graph)
         return self.stored
 
+    @collector_paused()
     def network(self, *, backend: str = "native", threads: int | None = None, stateful: bool = False) -> Network:
         with located(str(self.request.path)):
             stored = self.stored or StoredNetwork(self.graph)
             return Network(stored, backend=backend, threads=threads, stateful=stateful)
 
 
+@collector_paused()
 def read_model(
     path: PathLike,
     *,

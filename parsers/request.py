@@ -10,13 +10,17 @@ from armconv.graph import Shape, TensorType
 
 @dataclass(frozen=True)
 class Request:
-    """Every parser package has `parse(request) -> Graph`. It appends to `warnings` what the user should know."""
+    """Every parser package has `parse(request) -> Graph`.
+
+    It appends to `warnings` what the user should know, and to `companions` each file that it finds by itself.
+    """
 
     path: Path
     weights: Path | None = None
     input_shapes: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     warnings: list[str] = field(default_factory=list)
+    companions: list[Path] = field(default_factory=list)
 
     def input_types(self, declared: Mapping[str, TensorType]) -> dict[str, TensorType]:
         """The model's inputs, with the requested shapes in place of the declared ones."""

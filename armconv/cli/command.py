@@ -15,7 +15,7 @@ import numpy as np
 
 from armconv.cli.options import OUTPUT_FILE, files_read, files_written
 from armconv.cli.terminal import Line, echo, warn
-from armconv.errors import Error, ModelError
+from armconv.errors import OUT_OF_MEMORY, Error, ModelError
 from armconv.files import refuse_overwriting, write_text
 
 JSON_VERSION = 1
@@ -84,7 +84,7 @@ def explained(error: BaseException) -> tuple[int, str]:
         case Error():
             return error.exit_code, str(error)
         case MemoryError():
-            return ModelError.exit_code, "there is not enough memory for this model"
+            return ModelError.exit_code, OUT_OF_MEMORY
         case KeyboardInterrupt():
             return _INTERRUPTED, "interrupted"
     return _BUG, f"this is a bug in armconv: {error!r}; --debug shows the traceback"

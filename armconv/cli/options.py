@@ -12,6 +12,7 @@ import click
 from armconv.cli.terminal import warn
 from armconv.data import ImageOptions, TensorFiles
 from armconv.errors import InputError
+from armconv.files import refuse_overwriting
 from armconv.graph import Array
 from armconv.model import Model, read_model
 from armconv.runtime import Network
@@ -101,6 +102,7 @@ class Source:
             outputs=self.output_names,
             optimize=self.optimize,
         )
+        refuse_overwriting(files_written(click.get_current_context()), model.files)
         for warning in model.request.warnings:
             warn(f"{self.model}: {warning}")
         return model

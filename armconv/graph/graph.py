@@ -24,7 +24,7 @@ class Origin:
 class Tensor:
     """A graph input, a constant (`data`) or a node's result (`producer`). It belongs to one graph."""
 
-    __slots__ = ("data", "origins", "output_names", "partial", "producer", "type", "uses")
+    __slots__ = ("__weakref__", "data", "origins", "output_names", "partial", "producer", "type", "uses")
 
     def __init__(self, type: TensorType, data: Array | None = None, producer: "Node | None" = None) -> None:
         self.type = type

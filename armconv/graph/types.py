@@ -1,5 +1,6 @@
 """What is known about a tensor before a run: element type, shape and quantisation."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -7,6 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from armconv import limits
 from armconv.errors import ModelError, ShapeError
 from armconv.graph.shapes import UNKNOWN, Dim, Shape, UnknownRankError, differ, is_static, product
 
@@ -87,6 +89,14 @@ class TensorType:
     @property
     def size(self) -> Dim:
         return UNKNOWN if self.dims is None else product(self.dims)
+
+    def check_limits(self, bytes: limits.Limit = limits.TENSOR_BYTES) -> None:
+        """Unknown and empty axes count as one element."""
+        limits.RANK.check(len(self.dims or ()), "a tensor")
+        sizes = [size for size in self.dims or () if size and size is not UNKNOWN]
+        if min(sizes, default=0) < 0:
+            raise ShapeError(f"{self} has a negative size")
+        bytes.check(math.prod(sizes) * self.dtype.itemsize, self)
 
     def with_shape(self, shape: Iterable[Dim] | None) -> "TensorType":
         return TensorType(self.dtype, None if shape is None else tuple(shape), self.quant)

@@ -2,12 +2,10 @@
 
 from collections.abc import Mapping
 
+from armconv import limits
 from armconv.graph import INT64, Graph, Layer, Tensor
 from armconv.layers.builder import Builder
 from armconv.layers.control import Loop
-
-UNROLLING_LIMIT = 100_000
-"""A loop that would unroll to more nodes than this stays a loop."""
 
 
 def bind(graph: Graph, shapes: Mapping[str, tuple[int, ...]], *, stateful: bool = False) -> Graph:
@@ -26,13 +24,16 @@ def bind(graph: Graph, shapes: Mapping[str, tuple[int, ...]], *, stateful: bool 
 
 
 class _Unroller(Builder):
+    nodes_left = limits.UNROLLED_NODES
+
     def add_many(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
         if not isinstance(layer, Loop):
             return super().add_many(layer, *inputs)
         limit, go_on, *values = inputs
         count = layer.trip_count(limit, go_on)
-        if not count or count * (len(layer.body.nodes()) + 1) > UNROLLING_LIMIT:
+        if not count or (nodes := count * (len(layer.body.nodes()) + 1)) > self.nodes_left:
             return super().add_many(layer, *inputs)
+        self.nodes_left -= nodes
         carried, captures = values[: layer.carried], values[layer.carried :]
         rows = []
         for iteration in range(count):

@@ -230,7 +230,7 @@ class Scope(Builder):
 
     def __init__(self, outer: Builder) -> None:
         super().__init__(unpack=outer.unpack)
-        self.sources = outer.sources
+        self.sources, self.budget = outer.sources, outer.budget
         self.captures: dict[Tensor, Tensor] = {}
         self._own: dict[Tensor, Tensor] = {}
 

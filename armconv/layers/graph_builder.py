@@ -7,12 +7,10 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from armconv.errors import located
 from armconv.graph import UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
-from armconv.layers.control import If
+from armconv.layers.budget import Budget
+from armconv.layers.control import If, Loop
 from armconv.layers.movement import ShapeOf, Transpose
 from armconv.layers.quant_conversion import Reinterpret
-
-FOLDING_GROWTH_LIMIT = 1 << 20
-"""Folding may make a constant this many elements larger than its inputs; beyond that it is left to the run."""
 
 _LONGEST_SHAPE = 64
 
@@ -27,8 +25,11 @@ class GraphBuilder:
         self.nodes: list[Node] = []
         self.sources: tuple[str, ...] = ()  # Given to every node added from now on.
         self.unpack = unpack
+        self.budget = Budget()
 
     def input(self, name: str, type: TensorType) -> Tensor:
+        with located(f"input {name!r}"):
+            type.check_limits()
         self.inputs[name] = Tensor(type)
         return self.inputs[name]
 
@@ -45,6 +46,7 @@ class GraphBuilder:
         if isinstance(layer, If) and inputs[0].data is not None and inputs[0].data.size == 1:
             return tuple(self.inline(layer.then if inputs[0].data.item() else layer.otherwise, inputs[1:]))
         types = layer.output_types(inputs)
+        self.budget.add_node(types)
         if folded := self._fold(layer, inputs, types):
             return folded
         partial = _propagate(layer, inputs, types[0])
@@ -63,11 +65,31 @@ class GraphBuilder:
         values = [x.data for x in inputs if x.data is not None]
         if len(values) < len(inputs) or (layer.compact and not self.unpack):
             return ()
-        size = sum(size for type in types if (size := type.size) is not UNKNOWN)
-        if size > sum(value.size for value in values) + FOLDING_GROWTH_LIMIT:
+        if not self.budget.allows_folding(layer, inputs, types):
+            return ()
+        if isinstance(layer, Loop) and not self._ends_within_budget(layer, *inputs):
             return ()
         results = layer.compute([x.type for x in inputs], values)
-        return tuple(self.constant(result, quant=type.quant) for result, type in zip(results, types, strict=True))
+        folded = tuple(self.constant(result, quant=type.quant) for result, type in zip(results, types, strict=True))
+        self.budget.folded(folded)
+        return folded
+
+    def _ends_within_budget(self, loop: Loop, limit: Tensor, go_on: Tensor, *values: Tensor) -> bool:
+        """Tries a loop over constants, with every layer of every pass paid for."""
+        trial, nodes = GraphBuilder(unpack=True), len(loop.body.nodes())
+        trial.budget = self.budget
+        carried, captures = values[: loop.carried], values[loop.carried :]
+        for iteration in range(limit.known_values().item()):
+            if not go_on.known_values().item():
+                break
+            if not self.budget.allows_iteration(nodes):
+                return False
+            go_on, *results = trial.inline(loop.body, [self.constant(iteration, np.int64), *carried, *captures])
+            if trial.nodes:
+                trial.release_unused()
+                return False
+            carried = tuple(results[: loop.carried])
+        return True
 
     def label(self, tensor: Tensor, *origins: Origin) -> None:
         """Record which source tensors `tensor` equals. The record outlives a transpose or reinterpretation."""

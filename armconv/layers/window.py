@@ -1,11 +1,13 @@
 """The geometry of a window that slides over the spatial axes of a channels-last tensor."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ShapeError
 from armconv.graph import UNKNOWN, Array, Dim, Shape
 
@@ -49,6 +51,8 @@ class Window:
             raise ShapeError(f"kernel, strides, dilations and pads need one entry per spatial axis: {self}")
         if min(*self.kernel, *self.strides, *self.dilations) < 1:
             raise ShapeError(f"kernel, strides and dilations must be positive: {self}")
+        reach = max(math.prod(self.extents), *self.strides, *self.dilations, *map(max, self.pads))
+        limits.WINDOW_CELLS.check(reach, reach)
 
     @property
     def rank(self) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from google.protobuf import descriptor_pb2, descriptor_pool, message, message_factory
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError, located
 from armconv.files import map_file
 from armconv.graph import Array
@@ -74,6 +75,6 @@ def _array(blob: Any) -> Array:
     legacy = any(map(blob.HasField, _LEGACY_DIMS))
     shape = [getattr(blob, name) for name in _LEGACY_DIMS] if legacy else list(blob.shape.dim)
     values = blob.double_data or blob.data
-    if len(shape) > 32 or min(shape, default=1) < 1 or math.prod(shape) != len(values):
-        raise ModelError(f"a blob of shape {shape[:32]} holds {len(values)} values")
+    if len(shape) > limits.RANK.most or min(shape, default=1) < 1 or math.prod(shape) != len(values):
+        raise ModelError(f"a blob of shape {shape[: limits.RANK.most]} holds {len(values)} values")
     return np.array(values, np.float32).reshape(shape)

@@ -26,6 +26,7 @@ def supported_operators() -> list[str]:
 
 def parse(request: Request) -> Graph:
     definition, weights_file = model_files(request)
+    request.companions.extend(filter(None, (definition, weights_file)))
     layers = read_layers(map_file(definition)[:].decode("utf-8-sig", errors="replace"))
     wiring = Wiring(request.input_shapes)
     wiring.connect(layers)

@@ -116,7 +116,9 @@ def embed(
     bias_filler: Filler = ZEROS,
 ) -> Tensor:
     table = g.blob([input_dim, num_output], weight_filler) + _bias(g, num_output, bias_term, bias_filler)
-    return g.gather(g.constant(table), g.cast(x, INT64))
+    index = g.cast(x, INT64)
+    # Gather would count a negative index from the end, so such an index is pushed out of its range.
+    return g.gather(g.constant(table), g.select(g.binary("less", index, 0), g.binary("sub", index, input_dim), index))
 
 
 @caffe_layer("Parameter", slot="parameter_param")

@@ -10,13 +10,13 @@ from typing import Annotated, Any, TypeAlias, Union, get_args, get_origin
 
 from google.protobuf import text_format
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError
 
 Message: TypeAlias = dict[str, list["Message | str"]]
 Count: TypeAlias = Annotated[int, 0]
 Positive: TypeAlias = Annotated[int, 1]
 
-_MAX_NESTING = 16
 _MAX_INTEGER = 2**31 - 1
 
 # fmt: off
@@ -39,8 +39,7 @@ def parse_text(text: str) -> Message:
 
 
 def _message(tokens: text_format.Tokenizer, closer: str | None, depth: int) -> Message:
-    if depth > _MAX_NESTING:
-        raise ModelError(f"messages are nested more than {_MAX_NESTING} deep")
+    limits.NESTING.check(depth, "a nested message")
     message: Message = {}
     while not (tokens.TryConsume(closer) if closer else tokens.AtEnd()):
         if tokens.AtEnd():

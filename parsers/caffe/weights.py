@@ -8,12 +8,10 @@ from itertools import dropwhile
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError
-from armconv.graph import Array
+from armconv.graph import FLOAT32, Array
 from armconv.parsers.caffe.prototxt import LayerSpec
-
-GENERATED_LIMIT = 1 << 28
-"""How many values a prototxt may have the parser make up, so that a small file cannot exhaust memory."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,8 +97,7 @@ class Weights:
     def reserve(self, count: int) -> None:
         """Call before making a constant whose size the prototxt alone decides."""
         self._generated += count
-        if self._generated > GENERATED_LIMIT:
-            raise ModelError(f"the net asks for more than {GENERATED_LIMIT} generated values")
+        limits.GENERATED_BYTES.check(self._generated * FLOAT32.itemsize, "the net")
 
     def _fill(self, name: str, index: int, shape: tuple[int, ...], filler: Filler, *, trained: bool) -> Array:
         if trained and self._stored is not None:

@@ -41,7 +41,7 @@ def parse(request: Request) -> Graph:
         with located(f"input {name!r}"):
             declared[name] = model.input_type(name)
     outputs = request.output_names(model.body.outputs, model.body.names)
-    types, tensors = request.input_types(declared), TensorReader(request.path)
+    types, tensors = request.input_types(declared), TensorReader(request)
     importer = Importer(model, tensors)
     if all(declared[name].admits(type.dims) for name, type in types.items()):
         return _build(importer, types, outputs)

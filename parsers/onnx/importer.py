@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 
+from armconv import limits
 from armconv.errors import ModelError, Refusals, UnsupportedError, located
 from armconv.graph import FLOAT32, Origin, Shape, Tensor, TensorType
 from armconv.layers import Builder
@@ -13,9 +14,6 @@ from armconv.parsers.onnx.functions import EXPANDED, standard_function
 from armconv.parsers.onnx.model import Body, Function, Model, SourceNode, deeper
 from armconv.parsers.onnx.registry import Handler, Subgraph, find_handler
 from armconv.parsers.onnx.tensors import FLOAT16, TensorReader
-
-NODE_LIMIT = 1_000_000
-"""Counts the nodes of a function at every call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -130,8 +128,7 @@ class Importer:
     def _node(self, frame: _Frame, node: SourceNode, *, screening: bool = False) -> list[Value]:
         """The node's results. With `screening`, only its operator and attributes are checked."""
         self._node_count += 1
-        if self._node_count > NODE_LIMIT:
-            raise ModelError(f"the model is past the limit of {NODE_LIMIT} nodes")
+        limits.NODES.check(self._node_count, "the model")
         opset = frame.opsets.get(node.domain, 0)
         function = self.model.functions.get((node.domain, node.op, node.overload))
         handler = None if function else find_handler(node.domain, node.op, opset)

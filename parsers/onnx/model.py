@@ -4,17 +4,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import FLOAT32, UNKNOWN, TensorType
 from armconv.parsers.onnx.tensors import TensorReader, element_type
 from armconv.parsers.onnx.wire import Message
 
-NESTING_LIMIT = 40
-
 
 def deeper(depth: int) -> int:
-    if depth >= NESTING_LIMIT:
-        raise ModelError(f"subgraphs and functions nest deeper than the limit of {NESTING_LIMIT}")
+    limits.NESTING.check(depth + 1, "a subgraph or function")
     return depth + 1
 
 
@@ -163,6 +161,12 @@ class Model:
         self.body = Body.of_graph(graph, 0)
         self.functions = {function.key: function for function in map(Function, message.messages(25))}
         self._inputs = {value.text(1): value.message(2) for value in graph.messages(11)}
+        limits.check_calls(self.body, self._callees)
+
+    def _callees(self, body: Body) -> Iterator[list[Body]]:
+        for node in body.nodes:
+            function = self.functions.get((node.domain, node.op, node.overload))
+            yield [function.body, *node.subgraphs] if function else node.subgraphs
 
     def input_type(self, name: str) -> TensorType:
         if 1 not in self._inputs[name]:

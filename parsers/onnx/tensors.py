@@ -6,10 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError, located
 from armconv.files import map_file
-from armconv.graph import FLOAT32, Array, DType
+from armconv.graph import FLOAT32, Array, DType, TensorType
 from armconv.parsers.onnx.wire import Message
+from armconv.parsers.request import Request
 
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT64: DType = np.dtype(np.float64)
@@ -22,8 +24,6 @@ _TYPE_NAMES = (
 )
 # fmt: on
 _DTYPES = {code: np.dtype(_TYPE_NAMES[code]) for code in (*range(1, 8), *range(9, 14))}
-_MOST_AXES = 32
-_MOST_SPARSE_ELEMENTS = 1 << 28
 
 
 def element_type(code: int) -> DType:
@@ -42,12 +42,14 @@ def element_code(dtype: DType) -> int:
 class TensorReader:
     """Turns tensor messages into arrays, which are views of the mapped files wherever possible."""
 
-    def __init__(self, model: Path) -> None:
-        self.model = model
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self._generated = 0
         self._files: dict[str, memoryview] = {}
 
     def dense(self, tensor: Message) -> Array:
-        dtype, shape = element_type(tensor.integer(2)), _shape(tensor.integers(1))
+        dtype, shape = element_type(tensor.integer(2)), tensor.integers(1)
+        TensorType(dtype, tuple(shape)).check_limits()
         count = math.prod(shape)
         if tensor.integer(14):
             values = self._external({entry.text(1): entry.text(2) for entry in tensor.messages(13)}, dtype, count)
@@ -64,8 +66,9 @@ class TensorReader:
 
     def sparse(self, tensor: Message) -> Array:
         values, indices, shape = self.dense(tensor.message(1)), self.dense(tensor.message(2)), tensor.integers(3)
-        if math.prod(_shape(shape)) > _MOST_SPARSE_ELEMENTS:
-            raise ModelError(f"a sparse tensor of shape {shape} is past the limit of {_MOST_SPARSE_ELEMENTS} elements")
+        TensorType(values.dtype, tuple(shape)).check_limits()
+        self._generated += math.prod(shape) * values.itemsize
+        limits.GENERATED_BYTES.check(self._generated, f"a sparse tensor of shape {shape}")
         result = np.zeros(shape, values.dtype)
         try:
             result.flat[np.ravel_multi_index(tuple(indices.T), shape) if indices.ndim == 2 else indices] = values
@@ -77,7 +80,8 @@ class TensorReader:
         location, size = entries.get("location", ""), count * dtype.itemsize
         with located(f"external data {location!r}"):
             if location not in self._files:
-                self._files[location] = memoryview(map_file(self._confined(location)))
+                self.request.companions.append(path := self._confined(location))
+                self._files[location] = memoryview(map_file(path))
             data, offset = self._files[location], entries.get("offset", "0")
             if not (offset.isdecimal() and len(offset) < 20) or entries.get("length", str(size)) != str(size):
                 raise ModelError(f"the offset or length does not suit a tensor of {size} bytes")
@@ -89,16 +93,10 @@ class TensorReader:
         if "\0" in location:
             raise ModelError("this is not a file name")
         # Download caches link the model and its data into one store, which is then the model's folder too.
-        folders = self.model.parent.resolve(), self.model.resolve().parent
+        folders = self.request.path.parent.resolve(), self.request.path.resolve().parent
         path = Path(os.path.realpath(folders[0] / location))
         if not any(map(path.is_relative_to, folders)):
             raise ModelError("the file lies outside the model's folder; copy it there")
         if not os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises on overlong names)
             raise ModelError("the file is missing; put it beside the model")
         return path
-
-
-def _shape(sizes: list[int]) -> list[int]:
-    if len(sizes) > _MOST_AXES or min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) >= 2**56:
-        raise ModelError(f"{sizes[:_MOST_AXES]} is not a valid shape")
-    return sizes

@@ -33,7 +33,7 @@ def while_(
     if not len(inputs) == len(body.subgraph.inputs) == len(body.subgraph.outputs):
         raise ModelError(f"its body does not take and return its {len(inputs)} values")
     changing = [i for i, x in enumerate(body.subgraph.inputs) if body.subgraph.outputs[i] is not x]
-    count = _trip_count(condition, body, inputs)
+    count = _trip_count(g, condition, body, inputs)
 
     def merged(carried: Sequence[Tensor]) -> list[Tensor]:
         return list((dict(enumerate(inputs)) | dict(zip(changing, carried, strict=True))).values())
@@ -57,9 +57,10 @@ def _flag(g: Builder, values: Sequence[Tensor]) -> Tensor:
     return g.reshape(values[0], [])
 
 
-def _trip_count(condition: Callee, body: Callee, inputs: Sequence[Tensor]) -> int | None:
+def _trip_count(g: Builder, condition: Callee, body: Callee, inputs: Sequence[Tensor]) -> int | None:
     """Found by a dry run, if constants alone decide it. A counted loop can be unrolled and run natively."""
     scratch, values = Builder(unpack=True), [Tensor(x.type, x.data) for x in inputs]
+    scratch.budget = g.budget
     for count in range(_LONGEST_COUNTED_LOOP + 1):
         go_on = _flag(scratch, condition(scratch, values)).data
         if go_on is None or not go_on:

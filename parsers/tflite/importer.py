@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, Refusals, UnsupportedError, UnsupportedOperatorsError, located
 from armconv.graph import FLOAT32, Graph, Origin, Tensor, TensorType
 from armconv.layers import Builder, Reinterpret
@@ -15,11 +16,10 @@ from armconv.parsers.tflite.reader import read_model
 from armconv.parsers.tflite.registry import handler_for
 from armconv.parsers.tflite.variables import with_variable_tensors
 
-NESTING_LIMIT = 16
-
 
 def parse(request: Request) -> Graph:
     subgraphs = read_model(request.path)
+    limits.check_calls(subgraphs[0], lambda subgraph: (_called(op, subgraphs) for op in subgraph.operators))
     main, g = with_variable_tensors(subgraphs[0], subgraphs), Builder()
     by_name = {tensor.name: tensor for tensor in main.tensors}
     outputs = [by_name[name] for name in request.output_names([y.name for y in main.outputs], by_name)]
@@ -36,6 +36,11 @@ def parse(request: Request) -> Graph:
         request.warnings.extend(_fixed_sizes(operators))
     results = {y.name: frame.read(y) for y in outputs}
     return g.finish(results | {name: frame.read(variable) for name, variable in frame.variables.items()})
+
+
+def _called(op: Operator, subgraphs: Sequence[Subgraph]) -> list[Subgraph]:
+    indices = (index for option, index in op.options.items() if option.endswith("subgraph_index"))
+    return [subgraphs[index] for index in indices if 0 < index < len(subgraphs)]
 
 
 def _fixed_sizes(operators: Iterable[Operator]) -> Iterator[str]:
@@ -136,8 +141,7 @@ class _Frame:
     def _callee(self, index: int) -> "Callee":
         if not 0 < index < len(self.subgraphs):
             raise ModelError(f"there is no subgraph {index} to call")
-        if self.depth >= NESTING_LIMIT:
-            raise ModelError(f"subgraphs nest deeper than the limit of {NESTING_LIMIT}, or call themselves")
+        limits.NESTING.check(self.depth + 1, "a subgraph")
         return Callee(self.subgraphs[index], self)
 
 

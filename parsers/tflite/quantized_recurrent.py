@@ -23,17 +23,17 @@ from armconv.parsers.tflite.quantized import WIDE, requantization, scale_of
 from armconv.parsers.tflite.quantized_linear import integer_bias, on_8_bit_grid, real_weights
 from armconv.parsers.tflite.quantized_tables import INT16
 from armconv.parsers.tflite.recurrent import (
-    _CELL,
-    _FORGET,
-    _INPUT,
-    _OUTPUT,
+    CELL_GATE,
+    FORGET_GATE,
+    INPUT_GATE,
+    OUTPUT_GATE,
+    Lstm,
     Slot,
     Step,
-    _clipped,
-    _Lstm,
-    _require_count,
-    _required,
-    _states,
+    clip_to,
+    require_count,
+    require_present,
+    require_states,
     scan,
 )
 from armconv.parsers.tflite.registry import tflite_op
@@ -50,7 +50,7 @@ def _dequantized(g: Builder, tensors: Sequence[Slot]) -> list[Slot]:
     return [real_weights(g, x) if x and x.quant and x.dtype != FLOAT32 else x for x in tensors]
 
 
-def _hybrid_lstm(outer: Builder, op: Operator, cell: _Lstm, x: Tensor) -> tuple[Tensor, Step]:
+def _hybrid_lstm(outer: Builder, op: Operator, cell: Lstm, x: Tensor) -> tuple[Tensor, Step]:
     """The float cell, with the input of each matrix product rounded."""
     rounded, unprojected = _rounder(op), replace(cell, projection=None).step(outer)
 
@@ -58,7 +58,7 @@ def _hybrid_lstm(outer: Builder, op: Operator, cell: _Lstm, x: Tensor) -> tuple[
         hidden, memory = unprojected(g, from_input, [rounded(g, states[0]), states[1]])
         if cell.projection:
             hidden = apply_float(g, Dense(), rounded(g, hidden), cell.projection, cell.projection_bias)
-            hidden = _clipped(g, hidden, cell.projection_clip)
+            hidden = clip_to(g, hidden, cell.projection_clip)
         return [hidden, memory]
 
     return cell.project_input(outer, rounded(outer, x)), step
@@ -94,7 +94,7 @@ def _layer_norm(g: Builder, x: Tensor, gamma: Tensor, beta: Tensor) -> Tensor:
 class _IntegerLstm:
     """Gates are int16 with 12 fractional bits before their activation and 15 after. Values between are int32."""
 
-    cell: _Lstm
+    cell: Lstm
     hidden: Requantization
     sigmoid: Tensor
     tanh: Tensor
@@ -104,7 +104,7 @@ class _IntegerLstm:
     """Per gate, the scale of what is summed before any layer norm."""
 
     @classmethod
-    def of(cls, g: Builder, op: Operator, cell: _Lstm, memory: Tensor) -> "_IntegerLstm":
+    def of(cls, g: Builder, op: Operator, cell: Lstm, memory: Tensor) -> "_IntegerLstm":
         if len(op.intermediates) != 5 or cell.activation != "TANH":
             raise UnsupportedError("an integer cell with 8-bit gates or another activation than tanh")
         fraction, exponent = math.frexp(scale_of(memory))
@@ -119,12 +119,12 @@ class _IntegerLstm:
         quant = Quantization.of(declared.scale, -declared.zero_point if cell.projection else declared.zero_point)
         hidden = Requantization(np.dtype(np.int8), quant, "double")
         tables = table(functions.sigmoid, 3), table(functions.tanh, 3), table(functions.tanh, whole)
-        scales = {i: scale_of(op.intermediates[i].type) if cell.norms[_FORGET] else _GATE_SCALE for i in cell.gates}
+        scales = {i: scale_of(op.intermediates[i].type) if cell.norms[FORGET_GATE] else _GATE_SCALE for i in cell.gates}
         return cls(cell, hidden, *tables, scale_of(memory), scales)
 
     def project_input(self, g: Builder, x: Tensor) -> Tensor:
-        weights = _required(self.cell.input_weights[self.cell.gates.start :], "input weights")
-        biases = [None] * 4 if self.cell.norms[_FORGET] else self.cell.biases
+        weights = require_present(self.cell.input_weights[self.cell.gates.start :], "input weights")
+        biases = [None] * 4 if self.cell.norms[FORGET_GATE] else self.cell.biases
         gates = zip(self.cell.gates, weights, strict=True)
         return _saturated(g, g.concat([_product(g, x, w, biases[i], WIDE, self.sum_scales[i]) for i, w in gates], -1))
 
@@ -133,26 +133,26 @@ class _IntegerLstm:
         parts = dict(zip(cell.gates, g.split(from_input, 1, [g.dim(memory, 1)] * len(cell.gates)), strict=True))
 
         def gate(index: int, memory: Tensor) -> Tensor:
-            (weights,) = _required([cell.recurrent_weights[index]], "recurrent weights")
+            (weights,) = require_present([cell.recurrent_weights[index]], "recurrent weights")
             scale = self.sum_scales[index]
             total = _saturated(g, g.binary("add", parts[index], _product(g, hidden, weights, None, WIDE, scale)))
             if peephole := cell.peepholes[index]:
                 peep = g.binary("mul", memory, g.cast(peephole, INT32))
                 peep = rescale(g, peep, self.cell_scale * scale_of(peephole) / scale, WIDE)
                 total = _saturated(g, g.binary("add", total, peep))
-            if cell.norms[_FORGET]:
-                total = _layer_norm(g, total, *_required([cell.norms[index], cell.biases[index]], "layer norms"))
-            return activated(total, self.tanh if index == _CELL else self.sigmoid)
+            if cell.norms[FORGET_GATE]:
+                total = _layer_norm(g, total, *require_present([cell.norms[index], cell.biases[index]], "layer norms"))
+            return activated(total, self.tanh if index == CELL_GATE else self.sigmoid)
 
         def activated(x: Tensor, table: Tensor) -> Tensor:
             return g.cast(g.add(Lookup(), g.cast(x, INT16), table), INT32)
 
-        forget = gate(_FORGET, memory)
-        admit = gate(_INPUT, memory) if _INPUT in parts else g.binary("sub", 32767, forget)
+        forget = gate(FORGET_GATE, memory)
+        admit = gate(INPUT_GATE, memory) if INPUT_GATE in parts else g.binary("sub", 32767, forget)
         kept = rescale(g, g.binary("mul", forget, memory), 2**-15, _NEAREST)
-        fresh = rescale(g, g.binary("mul", admit, gate(_CELL, memory)), 2**-30 / self.cell_scale, _NEAREST)
+        fresh = rescale(g, g.binary("mul", admit, gate(CELL_GATE, memory)), 2**-30 / self.cell_scale, _NEAREST)
         memory = _saturated(g, g.binary("add", kept, fresh), _clip_steps(cell.cell_clip, self.cell_scale, 32767))
-        emitted = g.binary("mul", gate(_OUTPUT, memory), activated(memory, self.cell_tanh))
+        emitted = g.binary("mul", gate(OUTPUT_GATE, memory), activated(memory, self.cell_tanh))
         emitted = rescale(g, emitted, np.float32(2**-30 / self.hidden.scale), self.hidden)
         if cell.projection:
             output, bound = requantization(hidden.type), _clip_steps(cell.projection_clip, scale_of(hidden), 127)
@@ -173,9 +173,9 @@ def lstm(
     time_major: bool = False,
     kernel_type: Literal["FULL"] = "FULL",
 ) -> list[Tensor]:
-    _require_count(inputs, 20, 24)
+    require_count(inputs, 20, 24)
     tensors = _dequantized(g, inputs) if x.dtype == FLOAT32 else inputs
-    cell, states = _Lstm.of(tensors[:17], tensors[19:], activation, cell_clip, proj_clip), _states(inputs[17:19])
+    cell, states = Lstm.of(tensors[:17], tensors[19:], activation, cell_clip, proj_clip), require_states(inputs[17:19])
     if x.dtype == FLOAT32:
         projected, step = _hybrid_lstm(g, op, cell, x)
     elif x.dtype == np.int8:
@@ -196,8 +196,8 @@ def lstm(
 def rnn(
     g: Builder, x: Tensor, *inputs: Tensor, op: Operator, activation: str, time_major: bool = False
 ) -> list[Tensor]:
-    _require_count(inputs, 5)
-    (weights, feedback, bias, state), rounded = _required(_dequantized(g, inputs), "inputs"), _rounder(op)
+    require_count(inputs, 5)
+    (weights, feedback, bias, state), rounded = require_present(_dequantized(g, inputs), "inputs"), _rounder(op)
 
     def step(g: Builder, x: Tensor, states: list[Tensor]) -> list[Tensor]:
         return recurrent.rnn(g, rounded(g, x), weights, feedback, bias, rounded(g, *states), activation=activation)[:1]

@@ -17,7 +17,7 @@ Slot: TypeAlias = Tensor | None
 Step: TypeAlias = Callable[[Builder, Tensor, list[Tensor]], list[Tensor]]
 """Maps one time step's input and the states to the new states, of which the first is also the output."""
 
-_INPUT, _FORGET, _CELL, _OUTPUT = range(4)
+INPUT_GATE, FORGET_GATE, CELL_GATE, OUTPUT_GATE = range(4)
 
 
 def scan(
@@ -41,18 +41,18 @@ def _dense(g: Builder, x: Tensor, weights: Tensor, bias: Slot = None) -> Tensor:
     return apply_float(g, Dense(), x, weights, bias)
 
 
-def _required(tensors: Sequence[Slot], what: str) -> list[Tensor]:
+def require_present(tensors: Sequence[Slot], what: str) -> list[Tensor]:
     if None in tensors:
         raise ModelError(f"its {what} are incomplete")
     return [tensor for tensor in tensors if tensor]
 
 
-def _clipped(g: Builder, x: Tensor, bound: float) -> Tensor:
+def clip_to(g: Builder, x: Tensor, bound: float) -> Tensor:
     return g.unary("clip", x, -bound, bound) if bound > 0 else x
 
 
 @dataclass(frozen=True)
-class _Lstm:
+class Lstm:
     """One direction. Sequences hold one entry per gate: input, forget, cell, output."""
 
     input_weights: Sequence[Slot]
@@ -67,7 +67,7 @@ class _Lstm:
     projection_clip: float
 
     @classmethod
-    def of(cls, weights: Sequence[Slot], norms: Sequence[Slot], activation: str, *clips: float) -> "_Lstm":
+    def of(cls, weights: Sequence[Slot], norms: Sequence[Slot], activation: str, *clips: float) -> "Lstm":
         """`weights` are the 17 tensors that every LSTM operator lists in the same order."""
         peepholes = (*weights[8:10], None, weights[10])
         gates = weights[:4], weights[4:8], peepholes, weights[11:15], norms or [None] * 4
@@ -76,13 +76,13 @@ class _Lstm:
     @property
     def gates(self) -> range:
         """Without input weights, the input gate is one minus the forget gate."""
-        return range(_INPUT if self.input_weights[_INPUT] else _FORGET, 4)
+        return range(INPUT_GATE if self.input_weights[INPUT_GATE] else FORGET_GATE, 4)
 
     def stacked(self, g: Builder, tensors: Sequence[Slot], what: str) -> Tensor:
-        return g.concat(_required(tensors[self.gates.start :], what), 0)
+        return g.concat(require_present(tensors[self.gates.start :], what), 0)
 
     def project_input(self, g: Builder, x: Tensor) -> Tensor:
-        bias = None if self.norms[_FORGET] else self.stacked(g, self.biases, "biases")
+        bias = None if self.norms[FORGET_GATE] else self.stacked(g, self.biases, "biases")
         return _dense(g, x, self.stacked(g, self.input_weights, "input weights"), bias)
 
     def step(self, outer: Builder) -> Step:
@@ -100,32 +100,34 @@ class _Lstm:
         return step
 
     def update(self, g: Builder, sums: dict[int, Tensor], cell: Tensor) -> list[Tensor]:
-        forget = self._gate(g, _FORGET, sums, cell)
-        admit = self._gate(g, _INPUT, sums, cell) if _INPUT in sums else g.binary("sub", 1, forget)
-        fresh = g.binary("mul", admit, self._gate(g, _CELL, sums, cell))
-        cell = _clipped(g, g.binary("add", g.binary("mul", forget, cell), fresh), self.cell_clip)
-        hidden = g.binary("mul", self._gate(g, _OUTPUT, sums, cell), activate(g, cell, self.activation))
+        forget = self._gate(g, FORGET_GATE, sums, cell)
+        admit = self._gate(g, INPUT_GATE, sums, cell) if INPUT_GATE in sums else g.binary("sub", 1, forget)
+        fresh = g.binary("mul", admit, self._gate(g, CELL_GATE, sums, cell))
+        cell = clip_to(g, g.binary("add", g.binary("mul", forget, cell), fresh), self.cell_clip)
+        hidden = g.binary("mul", self._gate(g, OUTPUT_GATE, sums, cell), activate(g, cell, self.activation))
         if self.projection:
-            hidden = _clipped(g, _dense(g, hidden, self.projection, self.projection_bias), self.projection_clip)
+            hidden = clip_to(g, _dense(g, hidden, self.projection, self.projection_bias), self.projection_clip)
         return [hidden, cell]
 
     def _gate(self, g: Builder, gate: int, sums: dict[int, Tensor], cell: Tensor) -> Tensor:
         total = sums[gate]
         if peephole := self.peepholes[gate]:
             total = g.binary("add", total, g.binary("mul", cell, peephole))
-        if self.norms[_FORGET]:
-            total = g.add(LayerNorm(1e-8), total, *_required([self.norms[gate], self.biases[gate]], "layer norms"))
-        return activate(g, total, self.activation) if gate == _CELL else g.unary("sigmoid", total)
+        if self.norms[FORGET_GATE]:
+            total = g.add(
+                LayerNorm(1e-8), total, *require_present([self.norms[gate], self.biases[gate]], "layer norms")
+            )
+        return activate(g, total, self.activation) if gate == CELL_GATE else g.unary("sigmoid", total)
 
 
-def _states(states: Sequence[Slot]) -> list[Tensor]:
-    present = _required(states, "states")
+def require_states(states: Sequence[Slot]) -> list[Tensor]:
+    present = require_present(states, "states")
     for state in present:
         require_rank(state, 2, "a state")
     return present
 
 
-def _require_count(inputs: Sequence[Slot], *counts: int) -> None:
+def require_count(inputs: Sequence[Slot], *counts: int) -> None:
     if len(inputs) + 1 not in counts:
         raise ModelError(f"it has {len(inputs) + 1} inputs, but needs {' or '.join(map(str, counts))}")
 
@@ -141,9 +143,9 @@ def sequence_lstm(
     time_major: bool,
     diagonal_recurrent_tensors: bool,
 ) -> list[Tensor]:
-    _require_count(inputs, 20, 24)
-    cell = _Lstm.of(inputs[:17], inputs[19:], activation, cell_clip, proj_clip)
-    return scan(g, cell.project_input(g, x), _states(inputs[17:19]), cell.step(g), time_major=time_major)
+    require_count(inputs, 20, 24)
+    cell = Lstm.of(inputs[:17], inputs[19:], activation, cell_clip, proj_clip)
+    return scan(g, cell.project_input(g, x), require_states(inputs[17:19]), cell.step(g), time_major=time_major)
 
 
 @tflite_op("LSTM")
@@ -154,13 +156,13 @@ def lstm(
     if kernel_type == "BASIC":
         if (activation, cell_clip, proj_clip) != ("TANH", 0, 0):
             raise UnsupportedError("the basic kernel with clipping or another activation than tanh")
-        _require_count(inputs, 5)
-        return _basic_lstm(g, x, *_required(inputs, "inputs"))
+        require_count(inputs, 5)
+        return _basic_lstm(g, x, *require_present(inputs, "inputs"))
     if kernel_type != "FULL":
         raise UnsupportedError(f"kernel_type {kernel_type!r}")
-    _require_count(inputs, 20, 24)
-    cell = _Lstm.of(inputs[:17], inputs[19:], activation, cell_clip, proj_clip)
-    states = cell.step(g)(g, cell.project_input(g, x), _states(inputs[17:19]))
+    require_count(inputs, 20, 24)
+    cell = Lstm.of(inputs[:17], inputs[19:], activation, cell_clip, proj_clip)
+    states = cell.step(g)(g, cell.project_input(g, x), require_states(inputs[17:19]))
     return [states[0], *states]
 
 
@@ -168,8 +170,10 @@ def _basic_lstm(g: Builder, x: Tensor, hidden: Tensor, weights: Tensor, bias: Te
     """One matrix holds all the weights, and the two scratch tensors are outputs."""
     joined = g.concat([x, hidden], 1)
     sums = _dense(g, joined, weights, bias)
-    parts = dict(zip((_INPUT, _CELL, _FORGET, _OUTPUT), g.split(sums, 1, [g.dim(cell, 1)] * 4), strict=True))
-    states = _Lstm.of([None] * 17, [], "TANH", 0, 0).update(g, parts, cell)
+    parts = dict(
+        zip((INPUT_GATE, CELL_GATE, FORGET_GATE, OUTPUT_GATE), g.split(sums, 1, [g.dim(cell, 1)] * 4), strict=True)
+    )
+    states = Lstm.of([None] * 17, [], "TANH", 0, 0).update(g, parts, cell)
     return [*states, joined, sums, *states]
 
 
@@ -194,14 +198,14 @@ def bidirectional_lstm(
     merge_outputs: bool,
 ) -> list[Tensor]:
     """An auxiliary input that has no weights of its own is the input of the backward direction."""
-    _require_count(inputs, 48)
+    require_count(inputs, 48)
     auxiliary, results = inputs[38], []
     for side in (0, 1):
-        cell = _Lstm.of(inputs[17 * side :][:17], [], activation, cell_clip, proj_clip)
+        cell = Lstm.of(inputs[17 * side :][:17], [], activation, cell_clip, proj_clip)
         extra = inputs[39 + 4 * side :][:4]
-        weights = cell.stacked(g, extra, "auxiliary weights") if extra[_FORGET] else None
+        weights = cell.stacked(g, extra, "auxiliary weights") if extra[FORGET_GATE] else None
         projected = cell.project_input(g, auxiliary if side and auxiliary and not weights else x)
-        xs, states = _with_auxiliary(g, projected, auxiliary, weights), _states(inputs[34 + 2 * side :][:2])
+        xs, states = _with_auxiliary(g, projected, auxiliary, weights), require_states(inputs[34 + 2 * side :][:2])
         results.append(scan(g, xs, states, cell.step(g), time_major=time_major, backward=bool(side)))
     return _directions(g, results[0], results[1], merge_outputs)
 
@@ -219,7 +223,7 @@ def rnn(
 
 @tflite_op("UNIDIRECTIONAL_SEQUENCE_RNN")
 def sequence_rnn(g: Builder, x: Tensor, *inputs: Tensor, activation: str, time_major: bool) -> list[Tensor]:
-    _require_count(inputs, 5)
+    require_count(inputs, 5)
     weights, recurrent, bias, state = inputs
     return scan(g, _dense(g, x, weights, bias), [state], _rnn_step(recurrent, activation), time_major=time_major)
 
@@ -228,12 +232,12 @@ def sequence_rnn(g: Builder, x: Tensor, *inputs: Tensor, activation: str, time_m
 def bidirectional_rnn(
     g: Builder, x: Tensor, *inputs: Slot, activation: str, time_major: bool, merge_outputs: bool
 ) -> list[Tensor]:
-    _require_count(inputs, 12)
+    require_count(inputs, 12)
     auxiliary, results = inputs[8], []
     if auxiliary and not inputs[9] and not time_major:  # LiteRT's kernel contradicts its own description here.
         raise UnsupportedError("a batch-major auxiliary input without weights")
     for side in (0, 1):
-        weights, recurrent, bias, state = _required(inputs[4 * side :][:4], "weights and states")
+        weights, recurrent, bias, state = require_present(inputs[4 * side :][:4], "weights and states")
         extra = inputs[9 + side]
         projected = _dense(g, auxiliary if side and auxiliary and not extra else x, weights, bias)
         xs, step = _with_auxiliary(g, projected, auxiliary, extra), _rnn_step(recurrent, activation)

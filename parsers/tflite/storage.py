@@ -6,11 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError
 from armconv.graph import Array, TensorType
-
-EXPANSION_LIMIT = 1 << 29
-"""The most bytes that a sparse tensor or a variable may take, since the file's size does not bound them."""
 
 
 @dataclass(frozen=True)
@@ -32,8 +30,9 @@ def decode(stored: Array, type: TensorType, sparsity: Sparsity | None, *, nibble
     values = stored[: stored.size - stored.size % type.dtype.itemsize].view(type.dtype)
     if sparsity:
         return _densified(values, type, sparsity)
+    type.check_limits()
     shape = type.static_shape
-    if min(shape, default=0) < 0 or values.size < math.prod(shape):
+    if values.size < math.prod(shape):
         raise ModelError(f"{stored.size} bytes cannot hold {type}")
     return values[: math.prod(shape)].reshape(shape)
 
@@ -46,10 +45,8 @@ def initial_value(type: TensorType) -> Array:
 
 
 def _bounded_shape(type: TensorType) -> tuple[int, ...]:
-    shape = type.static_shape
-    if min(shape, default=0) < 0 or math.prod(max(size, 1) for size in shape) * type.dtype.itemsize > EXPANSION_LIMIT:
-        raise ModelError(f"{type} has a negative size or is past the limit of {EXPANSION_LIMIT >> 20} MiB")
-    return shape
+    type.check_limits(limits.GENERATED_BYTES)
+    return type.static_shape
 
 
 def _densified(values: Array, type: TensorType, sparsity: Sparsity) -> Array:

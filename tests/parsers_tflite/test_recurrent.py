@@ -154,7 +154,7 @@ def test_write_to_a_variable_in_a_branch_is_refused(tmp_path):
 
 def test_subgraph_that_calls_itself_is_refused(tmp_path):
     again = Op("IF", [const(True), normal(2, 3)], options=options("If", thenSubgraphIndex=1, elseSubgraphIndex=2))
-    with pytest.raises(ModelError, match="call themselves"):
+    with pytest.raises(ModelError, match="call itself"):
         branching(feed(True), [again]).parse(tmp_path)
 
 

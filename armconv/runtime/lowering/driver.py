@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from armconv import limits
 from armconv.graph import FLOAT32, UNKNOWN, Array, Graph, Node, Tensor
 from armconv.layers import Binary, Unary, bind
 from armconv.program.program import Count, Port, Program, Space
@@ -67,6 +68,7 @@ def lower(segment: Segment, port_names: Sequence[str] = ()) -> Lowered:
         e.copy(e.read(y), result)
     steps, unplaced, renumbered = fuse_steps(e.steps, e.buffers)
     buffers, arena_bytes = plan_arena(steps, unplaced, e.counts.values())
+    limits.ARENA_BYTES.check(arena_bytes, f"the model, which needs {arena_bytes:,} bytes,")
     tensors = [*segment.inputs, *segment.outputs]
     ports = tuple(map(_port, port_names or [tensor.name for tensor in tensors], tensors, map(e.counts.get, tensors)))
     program = Program(ports[: len(segment.inputs)], ports[len(segment.inputs) :], buffers, steps, arena_bytes)

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from armconv import limits
 from armconv.graph import FLOAT32, Array, DType, Node, Tensor
 from armconv.layers import Binary, Unary
-from armconv.program.program import Buffer, Space, Step
-from armconv.program.steps import Apply, Copy, Function, Operation, Target
+from armconv.program.program import Buffer, Operation, Space, Step
+from armconv.program.steps import Apply, Copy, Function, Target
 from armconv.program.views import DataType, View, dense_strides, merge_axes
 from armconv.serializer.acnn import constant_key
 
@@ -104,6 +105,7 @@ def unary_link(layer: Unary) -> Apply:
 def slabs(views: Sequence[View], rank: int, keep: int) -> Iterator[list[View]]:
     """Cover views that share all but their last `keep` axes with as few pieces of this rank as possible."""
     merged = merge_axes(views, keep)
+    limits.PIECES.check(math.prod(merged[0].shape[:-rank]), f"shape {list(merged[0].shape)}")
     for index in np.ndindex(*merged[0].shape[:-rank]):
         pieces = (view.at(*index) for view in merged)
         yield [piece.broadcast((1,) * (rank - len(piece.shape)) + piece.shape) for piece in pieces]
