@@ -7,6 +7,7 @@ from pathlib import Path
 
 from armconv.errors import InputError, located
 from armconv.files import refuse_overwriting
+from armconv.graph import Graph
 from armconv.model import InputShapes, Model, PathLike, collector_paused, read_model
 from armconv.runtime import Network, TensorInfo
 from armconv.runtime.network import describe_ports
@@ -55,7 +56,7 @@ WRITERS: dict[str, Callable[[Path, Model], None]] = {".acnn": _write_acnn, ".arm
 
 @collector_paused()
 def convert(
-    source: PathLike,
+    source: PathLike | Graph,
     output: PathLike,
     *,
     weights: PathLike | None = None,
@@ -73,7 +74,7 @@ def convert(
     model = read_model(source, weights=weights, input_shapes=input_shapes, outputs=outputs, optimize=optimize)
     if fp16:
         for warning in model.round_to_float16():
-            warnings.warn(f"{source}: {warning}", stacklevel=2)
+            warnings.warn(f"{model.request.path}: {warning}", stacklevel=2)
     return write_model(model, Path(output))
 
 
@@ -102,7 +103,7 @@ def write_model(model: Model, output: Path) -> Conversion:
 
 
 def load(
-    path: PathLike,
+    path: PathLike | Graph,
     *,
     backend: str = "native",
     threads: int | None = None,

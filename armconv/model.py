@@ -5,12 +5,12 @@ import operator
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TypeAlias
 
-from armconv.errors import InputError, located
+from armconv.errors import Error, InputError, located
 from armconv.graph import Graph
 from armconv.parsers.detect import is_acnn, refuse_foreign, source_format
 from armconv.parsers.request import Request
@@ -47,7 +47,7 @@ class Model:
 
     @property
     def files(self) -> list[Path]:
-        return [path for path in (self.request.path, self.request.weights, *self.request.companions) if path]
+        return self.request.files
 
     def optimize(self) -> None:
         from armconv.passes import optimize  # Running an .acnn needs no passes, and should start fast.
@@ -84,22 +84,34 @@ class Model:
 
 @collector_paused()
 def read_model(
-    path: PathLike,
+    path: PathLike | Graph,
     *,
     weights: PathLike | None = None,
     input_shapes: InputShapes | None = None,
     outputs: Sequence[str] | None = None,
     optimize: bool = True,
 ) -> Model:
-    """An .acnn file is taken as it is, unless other shapes or outputs are asked for."""
+    """An .acnn file is taken as it is, unless other shapes or outputs are asked for. A graph is copied."""
     shapes = {name: _shape(name, sizes) for name, sizes in (input_shapes or {}).items()}
     names = [outputs] if isinstance(outputs, str) else list(dict.fromkeys(outputs or ()))
-    request = Request(Path(path), None if weights is None else Path(weights), shapes, names)
-    with located(str(path)):
-        model = _read_stored(request) if is_acnn(request.path) else _parse(request)
+    file = "<graph>" if isinstance(path, Graph) else path
+    request = Request(Path(file), None if weights is None else Path(weights), shapes, names)
+    with located(str(file)):
+        if isinstance(path, Graph):
+            model = _copy(path, request)
+        else:
+            model = _read_stored(request) if is_acnn(request.path) else _parse(request)
     if optimize and model.stored is None:
         model.optimize()
     return model
+
+
+def files_of(path: Path, weights: Path | None) -> list[Path]:
+    """The files that a source model consists of, as far as it can be read."""
+    request = Request(path, weights)
+    with suppress(Error):
+        _parse(request)
+    return request.files
 
 
 def _shape(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
@@ -110,6 +122,13 @@ def _shape(name: str, sizes: Sequence[int]) -> tuple[int, ...]:
     if any(size < 0 for size in shape):
         raise InputError(f"the shape of input {name!r} has a negative size: {list(shape)}")
     return shape
+
+
+def _copy(graph: Graph, request: Request) -> Model:
+    if request.weights:
+        raise InputError("a graph holds its own weights, so it takes no weights file")
+    graph = specialize(graph, request)
+    return Model(request, "graph", graph, _count_source_layers(graph))
 
 
 def _read_stored(request: Request) -> Model:

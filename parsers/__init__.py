@@ -7,6 +7,7 @@ from typing import Protocol, cast
 
 from armconv.graph import Graph
 from armconv.parsers.request import Request
+from armconv.plugins import import_plugins
 
 
 class Parser(Protocol):
@@ -28,7 +29,9 @@ class SourceFormat:
 
     @property
     def parser(self) -> Parser:
-        return cast(Parser, import_module(f"armconv.parsers.{self.name}"))
+        parser = import_module(f"armconv.parsers.{self.name}")
+        import_plugins("operators")
+        return cast(Parser, parser)
 
     def matches(self, head: bytes) -> bool:
         return re.match(self.signature, head, re.DOTALL) is not None

@@ -9,6 +9,7 @@ import numpy as np
 
 from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import LAYERS, UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
+from armconv.plugins import import_plugins
 from armconv.program.views import DATA_TYPES, DataType
 from armconv.serializer.records import (
     Binding,
@@ -180,11 +181,17 @@ class GraphReader:
 
     def record(self, value: Value, hint: Any) -> Any:
         """Only layers and the classes that a field's annotation names are ever built."""
-        cls = _named_classes(hint).get(value.text) or LAYERS.get(value.text)
+        cls = _named_classes(hint).get(value.text) or _layer_named(value.text)
         if cls is None or not set(value.names) <= _field_hints(cls).keys():
             raise ModelError(f"it uses a form of {value.text!r} that is not installed; upgrade armconv or its plug-in")
         hints = _field_hints(cls)
         return cls(**{name: self.value(item, hints[name]) for name, item in zip(value.names, value.items, strict=True)})
+
+
+def _layer_named(name: str) -> type[Layer] | None:
+    if name not in LAYERS:
+        import_plugins("operators", "passes")
+    return LAYERS.get(name)
 
 
 @cache

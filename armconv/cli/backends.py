@@ -6,8 +6,9 @@ from pathlib import Path
 from armconv.cli.command import Report, command
 from armconv.cli.terminal import facts, table
 from armconv.errors import UnsupportedError
+from armconv.plugins import PluginError
 from armconv.runtime.native import NativeBackend
-from armconv.runtime.network import BACKENDS
+from armconv.runtime.network import backend_names, create_backend
 
 _FEATURES = ("neon", "asimd", "asimddp", "i8mm", "sve", "avx2", "fma", "avx_vnni", "avx512f", "avx512bw", "avx512_vnni")
 
@@ -15,7 +16,7 @@ _FEATURES = ("neon", "asimd", "asimddp", "i8mm", "sve", "avx2", "fma", "avx_vnni
 @command
 def backends() -> Report:
     """List the backends, and the CPU features that kernels can use."""
-    found = {name: _state(name) for name in BACKENDS}
+    found = {name: _state(name) for name in backend_names()}
     cpu, features = platform.machine(), _cpu_features()
     rows = (
         (name, ", ".join(f"{key.replace('_', ' ')}: {value}" for key, value in state.items()))
@@ -27,9 +28,9 @@ def backends() -> Report:
 
 def _state(name: str) -> dict[str, object]:
     try:
-        backend = BACKENDS[name](None)
+        backend = create_backend(name)
         return {"available": True, **(backend.describe() if isinstance(backend, NativeBackend) else {})}
-    except UnsupportedError as error:
+    except (PluginError, UnsupportedError) as error:
         return {"available": False, "reason": str(error)}
 
 

@@ -21,7 +21,7 @@ from armconv.files import refuse_overwriting
 @click.option("--validate", is_flag=True, help="Check it as `armconv validate` does, and write nothing if that fails.")
 @feed_options
 def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, validate: bool, feeds: Feeds) -> Report:
-    """Convert a model to an .acnn file.
+    """Convert a model to an .acnn file, or to the format that the extension of --output names.
 
     MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """

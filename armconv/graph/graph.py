@@ -146,21 +146,7 @@ class Graph:
 
     def nodes(self) -> list[Node]:
         """Every node, each after those it reads from. Depth first, which keeps few tensors alive at once."""
-        order: list[Node] = []
-        seen: set[Node] = set()
-        stack: list[tuple[Node | None, Iterable[Tensor]]] = [(None, iter(self.outputs.values()))]
-        while stack:
-            node, unread = stack[-1]
-            for tensor in unread:
-                if (producer := tensor.producer) and producer not in seen:
-                    seen.add(producer)
-                    stack.append((producer, iter(producer.inputs)))
-                    break
-            else:
-                stack.pop()
-                if node:
-                    order.append(node)
-        return order
+        return nodes_before(self.outputs.values())
 
     def replace(self, old: Tensor, new: Tensor) -> None:
         """Give `new` every use and name of `old`, and drop the nodes that this leaves unread."""
@@ -173,3 +159,22 @@ class Graph:
         new.origins = tuple(dict.fromkeys(new.origins + old.origins))
         if old.producer:
             old.producer.release()
+
+
+def nodes_before(tensors: Iterable[Tensor]) -> list[Node]:
+    """The nodes that `tensors` depend on, in the order of `Graph.nodes`."""
+    order: list[Node] = []
+    seen: set[Node] = set()
+    stack: list[tuple[Node | None, Iterable[Tensor]]] = [(None, iter(tensors))]
+    while stack:
+        node, unread = stack[-1]
+        for tensor in unread:
+            if (producer := tensor.producer) and producer not in seen:
+                seen.add(producer)
+                stack.append((producer, iter(producer.inputs)))
+                break
+        else:
+            stack.pop()
+            if node:
+                order.append(node)
+    return order

@@ -122,6 +122,12 @@ class GraphBuilder:
                 new.origins += tuple(origin for origin in old.origins if origin not in new.origins)
         return outputs
 
+    def adopt(self, graph: Graph) -> dict[str, Tensor]:
+        """Copy `graph` in, with its inputs, variables and source names, and give its outputs."""
+        self.states |= graph.states
+        inputs = [self.input(name, x.type) for name, x in graph.inputs.items()]
+        return dict(zip(graph.outputs, self.inline(graph, inputs, keep_origins=True), strict=True))
+
     def finish(self, outputs: Mapping[str, Tensor]) -> Graph:
         """The graph that computes `outputs`, without the nodes that they do not need."""
         local = {name: self.local(tensor) for name, tensor in outputs.items()}

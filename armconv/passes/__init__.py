@@ -9,8 +9,9 @@ from armconv.passes.driver import run_passes
 from armconv.passes.duplicates import merge_duplicates
 from armconv.passes.qdq import QDQ_RULES
 from armconv.passes.rules import Pass, Rule, Skip, rewrite
+from armconv.plugins import load_plugin, plugin_names
 
-__all__ = ["PASSES", "Pass", "Rule", "Skip", "optimize", "rewrite"]
+__all__ = ["PASSES", "Pass", "Rule", "Skip", "installed_passes", "optimize", "rewrite"]
 
 PASSES: Sequence[Pass] = (
     Pass("simplify", simplify.RULES, [merge_duplicates]),
@@ -26,8 +27,13 @@ PASSES: Sequence[Pass] = (
 )
 
 
+def installed_passes() -> list[Pass]:
+    """armconv's own, and then those of plug-ins by name."""
+    return [*PASSES, *(load_plugin("passes", name, Pass) for name in plugin_names("passes"))]
+
+
 def optimize(
-    graph: Graph, passes: Sequence[Pass] = PASSES, *, after_pass: Callable[[str, Graph], None] | None = None
+    graph: Graph, passes: Sequence[Pass] | None = None, *, after_pass: Callable[[str, Graph], None] | None = None
 ) -> Counter[str]:
     """Edit `graph` in place, and say how often each rule fired. `after_pass` sees the graph after every pass."""
-    return run_passes(graph, passes, after_pass)
+    return run_passes(graph, installed_passes() if passes is None else passes, after_pass)

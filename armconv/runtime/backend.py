@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias
+from typing import Protocol, TypeAlias, runtime_checkable
 
 from armconv.graph import Array, Node, Tensor
 from armconv.layers.interpreter import run_nodes
@@ -19,6 +19,7 @@ class Segment:
     outputs: Sequence[Tensor]
 
 
+@runtime_checkable
 class Backend(Protocol):
     name: str
 

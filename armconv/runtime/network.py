@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
+from itertools import takewhile
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from armconv.errors import InputError, ShapeError
 from armconv.graph import Array, DType, Graph, Quantization, Tensor, TensorType
 from armconv.graph.shapes import UNKNOWN
 from armconv.layers import bind
+from armconv.plugins import blaming, load_plugin, plugin_names
 from armconv.runtime.backend import Backend, NumpyBackend, Runner
 from armconv.runtime.lowering import certain_obstacles
 from armconv.runtime.native import NativeBackend
@@ -19,7 +21,7 @@ from armconv.runtime.plan import Plan
 from armconv.serializer.acnn import StoredNetwork
 
 BACKENDS: dict[str, Callable[[int | None], Backend]] = {"native": NativeBackend, "numpy": NumpyBackend}
-"""Each backend by name, as a function of the thread count."""
+"""Each built-in backend by name, as a function of the thread count."""
 
 _CACHED_SHAPES = 16
 
@@ -87,8 +89,11 @@ class Network:
         """The layers left to NumPy for the shapes planned last; before any, those that no shape would change."""
         if self._planner.fallbacks is not None:
             return list(self._planner.fallbacks)
-        only_numpy = isinstance(self.backends[0], NumpyBackend)
-        nodes = self.graph.nodes() if only_numpy else certain_obstacles(self.graph)
+        nodes = self.graph.nodes()
+        for backend in takewhile(lambda backend: not isinstance(backend, NumpyBackend), self.backends):
+            is_native = isinstance(backend, NativeBackend)
+            declined = set(certain_obstacles(self.graph) if is_native else filter(backend.declines, nodes))
+            nodes = [node for node in nodes if node in declined]
         return list(dict.fromkeys(node.name for node in nodes))
 
     def run(self, inputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -143,9 +148,23 @@ class _Planner:
 def _backends(names: str, threads: int | None) -> list[Backend]:
     """In order of preference. NumPy always comes last."""
     order = dict.fromkeys([*(name.strip() for name in names.split(",")), "numpy"])
-    if unknown := [name for name in order if name not in BACKENDS]:
-        raise InputError(f"there is no backend {unknown[0]!r}; choose from {', '.join(BACKENDS)}")
-    return [BACKENDS[name](threads) for name in order]
+    return [create_backend(name, threads) for name in order]
+
+
+def backend_names() -> list[str]:
+    return list(dict.fromkeys([*BACKENDS, *plugin_names("backends")]))
+
+
+def create_backend(name: str, threads: int | None = None) -> Backend:
+    if name in BACKENDS:
+        return BACKENDS[name](threads)
+    if name not in backend_names():
+        raise InputError(f"there is no backend {name!r}; choose from {', '.join(backend_names())}")
+    with blaming("backends", name):
+        backend = load_plugin("backends", name)(threads)
+        if not isinstance(backend, Backend):
+            raise TypeError("a backend needs name, declines and compile")
+    return backend
 
 
 def fitted_input(name: str, value: ArrayLike, type: TensorType) -> Array:

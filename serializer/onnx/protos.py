@@ -54,10 +54,11 @@ def _check_interface(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]
 
 
 def _port(name: str, type: TensorType, *, named_sizes: bool = False) -> onnx.ValueInfoProto:
-    shape = type.dims and [
+    sizes = [
         (f"{name}_{axis}" if named_sizes else None) if size is UNKNOWN else int(size)
-        for axis, size in enumerate(type.dims)
+        for axis, size in enumerate(type.dims or ())
     ]
+    shape = None if type.dims is None else sizes
     return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(type.dtype), shape)
 
 

@@ -122,6 +122,4 @@ def is_narrow(x: Tensor) -> bool:
 
 def translate(graph: Graph, rules: Rules) -> Graph:
     g = Translator(rules)
-    g.states = dict(graph.states)
-    results = g.inline(graph, [g.input(name, x.type) for name, x in graph.inputs.items()], keep_origins=True)
-    return g.finish(dict(zip(graph.outputs, results, strict=True)))
+    return g.finish(g.adopt(graph))

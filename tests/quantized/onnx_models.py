@@ -67,12 +67,16 @@ class Network:
         path.write_bytes(helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString())
         return path
 
-    def check(self, folder, *outputs, step=0.0):
-        """Compare, and return the kinds of the optimised layers. One value in 100 may be off by `step`."""
+    def reference(self, folder, *outputs):
+        """Save the model as model.onnx, and return ONNX Runtime's outputs."""
         path, settings = self._save(folder, outputs), onnxruntime.SessionOptions()
         settings.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
         settings.intra_op_num_threads = 1
-        expected = onnxruntime.InferenceSession(path, settings).run(None, self.feeds)
+        return onnxruntime.InferenceSession(path, settings).run(None, self.feeds)
+
+    def check(self, folder, *outputs, step=0.0):
+        """Compare, and return the kinds of the optimised layers. One value in 100 may be off by `step`."""
+        path, expected = folder / "model.onnx", self.reference(folder, *outputs)
         plain, optimised = parse(Request(path)), parse(Request(path))
         optimize(optimised)
         for graph in (plain, optimised):
