@@ -109,6 +109,7 @@ __attribute__((noinline)) void gemm_tiles(const Gemm& g, Panel& panel, Index row
     }
     const Index *tap = g.taps, *last = tap + g.tap_count;
     if (g.depth == 1) {
+      asm volatile("" : "+r"(last));  // Or the tallest tiles read it from the stack at every tap.
       do {
         accumulate(sums, weights, [&](int m) INLINED { return a[m][*tap]; });
       } while (++tap != last);
