@@ -1,9 +1,12 @@
 import os
+from pathlib import Path
 
 import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Cross builds last from one test run to the next, but stay out of the user's own cache.
+os.environ["XDG_CACHE_HOME"] = str(Path(__file__).parent.parent / "build" / "cache")
 
 
 @pytest.hookimpl(wrapper=True)

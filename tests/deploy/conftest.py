@@ -5,12 +5,6 @@ from armconv.runtime import toolchains
 from tests.support import ROOT
 
 
-@pytest.fixture(autouse=True)
-def cache_in_checkout(monkeypatch):
-    """Builds last from one test run to the next, but stay out of the user's own cache."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(ROOT / "build" / "cache"))
-
-
 @pytest.fixture
 def host_prefix():
     """Where the library is installed for this machine, by plain CMake."""
