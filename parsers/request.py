@@ -22,6 +22,10 @@ class Request:
     warnings: list[str] = field(default_factory=list)
     companions: list[Path] = field(default_factory=list)
 
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.path, self.weights, *self.companions) if path]
+
     def input_types(self, declared: Mapping[str, TensorType]) -> dict[str, TensorType]:
         """The model's inputs, with the requested shapes in place of the declared ones."""
         for name, shape in self.input_shapes.items():

@@ -12,7 +12,6 @@ import numpy as np
 from armconv.errors import ModelError
 from armconv.files import map_file, replacing
 from armconv.graph import FLOAT32, Array, Graph, verify
-from armconv.graph.verify import InvalidGraphError
 from armconv.program.program import Program
 from armconv.serializer.graphs import GraphReader, GraphWriter
 from armconv.serializer.records import FORMAT_VERSION, Blob, Header, NetworkRecord
@@ -126,7 +125,8 @@ def read_acnn(path: Path) -> StoredNetwork:
                 blobs[index] = blobs[index].view(np.float16).astype(np.float32).view(np.uint8)
         graph = GraphReader(record, blobs).read()
         verify(graph)
-    except (IndexError, TypeError, ValueError, OverflowError, InvalidGraphError) as error:
+    except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
+        # Shape rules trust that a parser chose their attributes and inputs, and fail in many ways if none did.
         raise ModelError(f"its graph is invalid ({error}); convert the model again") from error
     return StoredNetwork(graph, Executable(record.program, blobs, mapping) if record.program else None, record.obstacle)
 

@@ -3,12 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any, Literal, get_args, get_origin, get_type_hints
+from types import UnionType
+from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import LAYERS, UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
+from armconv.graph.shapes import differ
 from armconv.plugins import import_plugins
 from armconv.program.views import DATA_TYPES, DataType
 from armconv.serializer.records import (
@@ -111,7 +114,13 @@ def _tensor_type(record: TypeRecord) -> TensorType:
     shape = None if record.unranked else tuple(UNKNOWN if size < 0 else size for size in record.shape)
     axis = None if record.axis < 0 else record.axis
     quant = Quantization.of(record.scales, record.zero_points, axis) if record.scales else None
-    return TensorType(record.type.dtype, shape, quant)
+    type = TensorType(record.type.dtype, shape, quant)
+    type.check_limits()
+    if quant and (
+        type.dtype.kind not in "iu" or (quant.axis is not None and differ(type.shape[quant.axis], len(quant.scales)))
+    ):
+        raise ValueError(f"the quantisation does not fit {type}")
+    return type
 
 
 class GraphReader:
@@ -125,6 +134,7 @@ class GraphReader:
     def read(self) -> Graph:
         for record in self.network.graphs:
             self.graphs.append(self.graph(record))
+        limits.check_calls(self.graphs[-1], lambda graph: (node.subgraphs for node in graph.nodes()))
         return self.graphs[-1]
 
     def graph(self, record: GraphRecord) -> Graph:
@@ -163,8 +173,6 @@ class GraphReader:
             case ValueKind.REAL:
                 return value.reals[0]
             case ValueKind.TEXT:
-                if get_origin(hint) is Literal and value.text not in get_args(hint):
-                    raise ModelError(f"it uses {value.text!r}, which this version lacks; upgrade armconv")
                 return value.text
             case ValueKind.DATA_TYPE:
                 return DataType(value.integers[0]).dtype
@@ -185,7 +193,23 @@ class GraphReader:
         if cls is None or not set(value.names) <= _field_hints(cls).keys():
             raise ModelError(f"it uses a form of {value.text!r} that is not installed; upgrade armconv or its plug-in")
         hints = _field_hints(cls)
-        return cls(**{name: self.value(item, hints[name]) for name, item in zip(value.names, value.items, strict=True)})
+        items = {name: self.value(item, hints[name]) for name, item in zip(value.names, value.items, strict=True)}
+        for name, item in items.items():
+            if not _conforms(item, hints[name]):
+                raise ModelError(f"this version has no {value.text} whose {name} is {item!r}; upgrade armconv")
+        return cls(**items)
+
+
+def _conforms(item: Any, hint: Any) -> bool:
+    origin, parts = get_origin(hint), get_args(hint)
+    if origin is Literal:
+        return item in parts
+    if origin in (Union, UnionType):
+        return any(_conforms(item, part) for part in parts)
+    if origin is tuple and isinstance(item, tuple):
+        parts = parts[:1] * len(item) if ... in parts else parts
+        return len(item) == len(parts) and all(map(_conforms, item, parts))
+    return hint is Any or isinstance(item, {float: float | int, bool: int}.get(hint, origin or hint))
 
 
 def _layer_named(name: str) -> type[Layer] | None:

@@ -25,6 +25,7 @@ from armconv.cli.reports import html_report, junit_report, markdown_report, text
 from armconv.cli.terminal import printable, warn
 from armconv.errors import InputError
 from armconv.files import refuse_overwriting, write_text
+from armconv.model import files_of
 from armconv.validate import Job, Validation, validator
 from armconv.validate.lists import is_list, parse_amount, read_list
 from armconv.validate.workers import validate_apart
@@ -102,8 +103,8 @@ def validate(
     job, check = job_of(source, feeds, **vars_of(engine), **settings), partial(_checked, debug=wants_traceback())
     listed = is_list(source.model)
     todo = read_list(job) if listed else [job]
-    files = (path for job in todo for path in (job.path, job.weights, job.network, *job.inputs) if path)
-    refuse_overwriting(files_written(click.get_current_context()), map(Path, files))
+    reports = files_written(click.get_current_context())
+    refuse_overwriting(reports, (path for job in todo for path in _files_at_risk(job, reports)))
     todo = todo[shard]
     finished: dict[int, Validation] = {}
     is_apart = listed or job.timeout is not None
@@ -119,6 +120,14 @@ def validate(
         if path:
             write_text(path, render(results))
     return report_of(results, listed=listed)
+
+
+def _files_at_risk(job: Job, reports: Sequence[Path]) -> list[Path]:
+    """What a parser finds by itself lies in the model's folder, so only a report there is worth reading the model."""
+    model, named = Path(job.path), [Path(path) for path in (job.path, job.weights, job.network, *job.inputs) if path]
+    if any(path.exists() and path.resolve().is_relative_to(model.parent.resolve()) for path in reports):
+        return named + files_of(model, Path(job.weights) if job.weights else None)
+    return named
 
 
 def job_of(source: Source, feeds: Feeds, **settings: Any) -> Job:

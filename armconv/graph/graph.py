@@ -101,6 +101,10 @@ class Node:
     def name(self) -> str:
         return self.sources[0] if self.sources else self.layer.kind
 
+    @property
+    def subgraphs(self) -> list["Graph"]:
+        return [field for field in vars(self.layer).values() if isinstance(field, Graph)]
+
     def layer_as(self, kind: type[_Kind]) -> _Kind:
         """The layer, whose class the caller knows."""
         assert isinstance(self.layer, kind)

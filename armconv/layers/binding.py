@@ -24,16 +24,16 @@ def bind(graph: Graph, shapes: Mapping[str, tuple[int, ...]], *, stateful: bool 
 
 
 class _Unroller(Builder):
-    nodes_left = limits.UNROLLED_NODES
+    unrolled = 0
 
     def add_many(self, layer: Layer, *inputs: Tensor) -> tuple[Tensor, ...]:
         if not isinstance(layer, Loop):
             return super().add_many(layer, *inputs)
         limit, go_on, *values = inputs
         count = layer.trip_count(limit, go_on)
-        if not count or (nodes := count * (len(layer.body.nodes()) + 1)) > self.nodes_left:
+        if not count or (total := self.unrolled + count * (len(layer.body.nodes()) + 1)) > limits.UNROLLED_NODES:
             return super().add_many(layer, *inputs)
-        self.nodes_left -= nodes
+        self.unrolled = total
         carried, captures = values[: layer.carried], values[layer.carried :]
         rows = []
         for iteration in range(count):

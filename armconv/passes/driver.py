@@ -34,8 +34,7 @@ def _nested(graph: Graph) -> list[Graph]:
     """The graph and all its subgraphs, the innermost first."""
     graphs = [graph]
     for outer in graphs:
-        fields = (field for node in outer.nodes() for field in vars(node.layer).values())
-        graphs.extend(dict.fromkeys(field for field in fields if isinstance(field, Graph)))
+        graphs.extend(dict.fromkeys(inner for node in outer.nodes() for inner in node.subgraphs))
     return graphs[::-1]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from armconv import limits
 from armconv.errors import ModelError, Refusals, UnsupportedError
 from armconv.graph import UNKNOWN, Graph, Origin, Tensor, TensorType
 from armconv.layers import Builder
@@ -14,8 +15,6 @@ from armconv.parsers.request import Request
 from armconv.serializer.armnn import schema
 from armconv.serializer.armnn.slots import Connection, InputSlot
 from armconv.serializer.armnn.tensors import tensor_type
-
-NESTING_LIMIT = 32
 
 Values = dict[Connection, Tensor | None]
 """None stands for the result of a refused layer."""
@@ -56,8 +55,7 @@ class _Importer:
 
     def compute(self, g: Builder, values: Values, wanted: Sequence[Connection], depth: int = 0) -> list[Tensor]:
         """Import what `wanted` needs beyond `values`. It is all there unless a layer was refused."""
-        if depth > NESTING_LIMIT:
-            raise ModelError(f"Switch layers nest deeper than the limit of {NESTING_LIMIT}")
+        limits.NESTING.check(depth, "a Switch layer")
         values = dict(values)
 
         def missing(sources: Sequence[Connection]) -> list[Connection]:

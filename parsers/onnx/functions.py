@@ -25,7 +25,7 @@ def standard_function(
     import onnx
 
     try:
-        schema: Any = onnx.defs.get_schema(node.op, opset)
+        schema: Any = onnx.defs.get_schema(node.op, min(max(opset, 0), onnx.defs.onnx_opset_version()))
     except onnx.defs.SchemaError as error:
         raise UnsupportedError(f"not defined for opset {opset} by onnx {onnx.__version__}") from error
     if missing := [name for name, entry in schema.attributes.items() if entry.required and name not in attributes]:
