@@ -79,7 +79,9 @@ def main() -> int:
         return score(f"armconv {options or 'default'}", path, lambda sample: next(iter(network.run(sample).values())))
 
     def theirs(path: Path, method: quantization.CalibrationMethod) -> tuple[float, float]:
-        quantization.quantize_static(model, path, Reader(calibration), per_channel=True, calibrate_method=method)
+        folded = path.with_stem("folded")  # As its manual advises; this folds the batch norms.
+        quantization.quant_pre_process(model, folded, skip_symbolic_shape=True)
+        quantization.quantize_static(folded, path, Reader(calibration), per_channel=True, calibrate_method=method)
         return score(f"ONNX Runtime {onnxruntime.__version__} {method.name}", path, onnxruntime_runner(path))
 
     with tempfile.TemporaryDirectory() as folder:

@@ -23,10 +23,7 @@ class Probe:
         self.tensors = {f"probe {index}": x for index, x in enumerate(tensors)}
         view, g = copy.copy(graph), Builder()
         view.outputs = self.tensors | {name: graph.outputs[name] for name in graph.states}
-        g.states = dict(graph.states)
-        results = g.inline(view, [g.input(name, x.type) for name, x in graph.inputs.items()])
-        probed = g.finish(dict(zip(view.outputs, results, strict=True)))
-        self.network = Network(StoredNetwork(probed), threads=threads, stateful=True)
+        self.network = Network(StoredNetwork(g.finish(g.adopt(view))), threads=threads, stateful=True)
 
     def __call__(self, sample: Sample) -> dict[Tensor, Array]:
         return {self.tensors[name]: values for name, values in self.network.run(sample).items()}

@@ -28,9 +28,7 @@ class _Separator(Builder):
 def with_separate_activations(graph: Graph) -> Graph:
     """A copy with plain float weights, in which the activations that need a table are layers of their own."""
     g = _Separator(unpack=True)
-    g.states = dict(graph.states)
-    outputs = g.inline(graph, [g.input(name, x.type) for name, x in graph.inputs.items()], keep_origins=True)
-    return g.finish(dict(zip(graph.outputs, outputs, strict=True)))
+    return g.finish(g.adopt(graph))
 
 
 def _is_clip(layer: Layer) -> bool:

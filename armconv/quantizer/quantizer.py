@@ -9,7 +9,7 @@ import numpy as np
 
 from armconv.errors import Error, InputError, UnsupportedError
 from armconv.graph import FLOAT32, Graph, Node, Tensor
-from armconv.layers import QuantizedWeighted, Reshape, Squeeze, Transpose, Unsqueeze
+from armconv.layers import Dequantize, If, Loop, QuantizedWeighted, Reshape, Squeeze, Transpose, Unsqueeze
 from armconv.layers.movement import Movement
 from armconv.quantizer.calibration import Statistics
 from armconv.quantizer.noise import measure
@@ -36,17 +36,20 @@ class Quantizer:
     """`weighted` holds the layers whose weights are to be quantised."""
 
     def __init__(self, graph: Graph, samples: Samples, settings: Settings, ranges: Mapping[str, Range]) -> None:
-        if any(isinstance(node.layer, QuantizedWeighted) for node in graph.nodes()):
+        if any(isinstance(node.layer, QuantizedWeighted | Dequantize) for node in graph.nodes()):
             raise InputError("the model is quantised already; convert it, or quantise its float original")
         self.graph = with_separate_activations(graph)
         self.samples, self.settings, self.dtype = samples, settings, np.dtype(settings.activations)
-        self.warnings: list[str] = []
         nodes = self.graph.nodes()
+        self.warnings: list[str] = []
+        if nested := [node.name for node in nodes if isinstance(node.layer, If | Loop)]:
+            self.warnings.append(f"the layers inside the branches and loops {nested} stay float")
         self.kept = {node for pattern in settings.keep_float for node in _layers_named(nodes, pattern)}
         candidates = list(filter(has_weights, nodes))
         self.weighted = [node for node in candidates if node not in self.kept]
         if not candidates:
-            raise UnsupportedError("the model has no convolution, dense layer or embedding with float32 weights")
+            cause = "the model has no convolution, dense layer or embedding whose weights can be quantised"
+            raise UnsupportedError("; ".join([cause, *self.warnings]))
         if not self.weighted:
             raise InputError("every layer with weights is kept in float, which leaves nothing to quantise")
         self.named, self.given_names = _named_tensors(self.graph), list(ranges)
@@ -81,6 +84,8 @@ class Quantizer:
         count = bisect_left(range(len(ranked)), True, lo=1, key=lambda count: is_met(ranked[count:]))
         if count == len(ranked):
             best = f"quantising only {ranked[-1].name!r} gives about {alone[ranked[-1]]:.1f} dB"
+            if alone[ranked[-1]] == -math.inf:
+                best = "an output changes its shape or is not finite, so cut the model before it with --output-name"
             raise BudgetError(f"no layer can be quantised within the budget of {least_snr:g} dB; {best}")
         self.weighted = ranked[count:]
         return [node.name for node in ranked[:count]]
