@@ -62,8 +62,9 @@ class Network:
 def read_network(path: Path) -> Network:
     with map_file(path) as content:
         root = decode(schema.SerializedGraph, memoryview(content[:]))
-    tables = [entry.layer for entry in root.layers]
-    layers = [_layer(index, table) for index, table in enumerate(tables)]
+    layers = sorted((_layer(entry.layer) for entry in root.layers), key=lambda layer: layer.index)
+    if [layer.index for layer in layers] != list(range(len(layers))):
+        raise ModelError("its layers are not numbered one by one")
     for layer in layers:
         if any(index >= len(layers) or slot >= len(layers[index].outputs) for index, slot in layer.sources):
             raise ModelError(f"layer {layer.name!r} reads an output slot that does not exist")
@@ -73,16 +74,16 @@ def read_network(path: Path) -> Network:
     return Network(layers, inputs, {name: layer.sources[0] for name, layer in outputs.items()}, versions)
 
 
-def _layer(index: int, table: Any) -> SourceLayer:
+def _layer(table: Any) -> SourceLayer:
     base: Any = table.base if isinstance(table, schema.LayerTable) else table.base.base
-    name = base.layer_name or f"{type(table).__name__}{index}"
+    name = base.layer_name or f"{type(table).__name__}{base.index}"
     inputs, outputs = (sorted(slots, key=lambda slot: slot.index) for slots in (base.input_slots, base.output_slots))
     counts = {schema.Input: (0, 1), schema.Output: (1, 0)}.get(type(table), (len(inputs), len(outputs) or 1))
-    if base.index != index or [[slot.index for slot in slots] for slots in (inputs, outputs)] != [
-        list(range(n)) for n in counts
-    ]:
-        raise ModelError(f"layer {name!r} has the wrong index, or lacks a slot")
-    return SourceLayer(table, index, name, inputs, [tensor_type(slot.tensor_info) for slot in outputs])
+    if any(
+        [slot.index for slot in slots] != list(range(n)) for slots, n in zip((inputs, outputs), counts, strict=True)
+    ):
+        raise ModelError(f"layer {name!r} lacks a slot, or has one too many")
+    return SourceLayer(table, base.index, name, inputs, [tensor_type(slot.tensor_info) for slot in outputs])
 
 
 def _ports(

@@ -26,10 +26,11 @@ def pooling(g: Builder, site: Site[Any], x: Tensor) -> Tensor:
     x, strides = channels_last(g, x, descriptor, rank + 2), per_axis(descriptor, "stride", rank)
     kernel = [getattr(descriptor, f"pool_{name}") for name in ("depth", "height", "width")[-rank:]]
     ceiling = descriptor.output_shape_rounding == OutputShapeRounding.CEILING
-    steps = strides if any(strides) else [2**31] * rank
-    window = Window.of(
-        kernel, steps, None, pads(descriptor, rank), rounding="ceil" if ceiling and any(strides) else "floor"
-    )
+    if not any(strides):
+        if np.any(pads(descriptor, rank)) or tuple(kernel) != _sizes(x):
+            raise UnsupportedError("strides of zero with a window that is not the whole input")
+        strides = kernel
+    window = Window.of(kernel, strides, None, pads(descriptor, rank), rounding="ceil" if ceiling else "floor")
     if any(max(pair) >= size for pair, size in zip(window.pads, kernel, strict=True)):
         raise UnsupportedError("a window that may hold only padding")
     average = Pool("average", window, descriptor.padding_method == PaddingMethod.IGNORE_VALUE)

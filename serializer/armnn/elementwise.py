@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial, reduce
 
 from armconv.errors import UnsupportedError
 from armconv.graph import BOOL, FLOAT32, Tensor, TensorType
@@ -25,13 +26,7 @@ _ACTIVATIONS = {
     "sigmoid": ActivationFunction.SIGMOID,
     "sqrt": ActivationFunction.SQRT,
 }
-_OPERATIONS = {
-    "exp": UnaryOperation.EXP,
-    "neg": UnaryOperation.NEG,
-    "log": UnaryOperation.LOG,
-    "sin": UnaryOperation.SIN,
-    "not": UnaryOperation.LOGICAL_NOT,
-}
+_OPERATIONS = {"log": UnaryOperation.LOG, "sin": UnaryOperation.SIN, "not": UnaryOperation.LOGICAL_NOT}
 _BINARY: dict[str, schema.LayerTable] = {
     "add": schema.Addition(),
     "sub": schema.Subtraction(),
@@ -63,9 +58,9 @@ def linear(g: Emitter, x: Tensor, factor: float, offset: float = 0.0) -> Tensor:
     return _mapped(g, activation(ActivationFunction.LINEAR, factor, offset), x)
 
 
-def _mapped(g: Emitter, table: schema.LayerTable, x: Tensor, caveat: str = "") -> Tensor:
+def _mapped(g: Emitter, table: schema.LayerTable, x: Tensor) -> Tensor:
     flat = x if x.rank <= 4 else g.view(x, [math.prod(x.type.static_shape)])
-    return g.view(g.emit(table, flat.type, flat, caveat=caveat), x.type.static_shape)
+    return g.view(g.emit(table, flat.type, flat), x.type.static_shape)
 
 
 def activation_for(layer: Unary) -> schema.Activation | None:
@@ -79,9 +74,25 @@ def activation_for(layer: Unary) -> schema.Activation | None:
 
 
 def _softplus(g: Emitter, x: Tensor, layer: Unary) -> Tensor:
-    """Arm NN's own overflows for large inputs."""
-    small = _mapped(g, activation(ActivationFunction.SOFT_RELU), g.unary("neg", g.unary("abs", x)))
-    return g.binary("add", g.add(RELU, x), small)
+    """Arm NN loads its own SoftReLu as a sigmoid."""
+    return g.binary("sub", g.add(RELU, x), g.unary("log", g.unary("sigmoid", g.unary("abs", x))))
+
+
+def _power(g: Emitter, x: Tensor, exponent: float) -> Tensor:
+    """By roots and products, for an exponent that `_is_simple`."""
+    sixteenths, factors = int(abs(exponent) * 16), []
+    for bit in range(sixteenths.bit_length()):
+        if sixteenths >> bit & 1:
+            factor = x
+            for _ in range(abs(bit - 4)):
+                factor = g.unary("sqrt", factor) if bit < 4 else g.binary("mul", factor, factor)
+            factors.append(factor)
+    product = reduce(partial(g.binary, "mul"), factors)
+    return product if exponent > 0 else g.binary("div", 1, product)
+
+
+def _is_simple(exponent: float) -> bool:
+    return 0 < abs(exponent) <= 8 and exponent * 16 % 1 == 0
 
 
 def _gelu_tanh(g: Emitter, x: Tensor, layer: Unary) -> Tensor:
@@ -91,6 +102,8 @@ def _gelu_tanh(g: Emitter, x: Tensor, layer: Unary) -> Tensor:
 
 
 _EXPANSIONS: dict[str, Callable[[Emitter, Tensor, Unary], Tensor]] = {
+    "neg": lambda g, x, _: linear(g, x, -1),
+    "exp": lambda g, x, _: g.binary("div", g.unary("sigmoid", x), g.unary("sigmoid", g.unary("neg", x))),
     "floor": lambda g, x, _: _mapped(g, schema.Floor(), x),
     "ceil": lambda g, x, _: g.unary("neg", g.unary("floor", g.unary("neg", x))),
     "silu": lambda g, x, _: g.binary("mul", x, g.unary("sigmoid", x)),
@@ -110,8 +123,7 @@ def unary(g: Emitter, layer: Unary, result: TensorType, x: Tensor) -> Tensor:
         return _EXPANSIONS[layer.op](g, x, layer)
     if (operation := _OPERATIONS.get(layer.op)) is None:
         raise UnsupportedError()
-    caveat = f"it has no {layer.op}" if operation > UnaryOperation.NEG else ""
-    return _mapped(g, schema.ElementwiseUnary(descriptors.ElementwiseUnaryDescriptor(operation)), x, caveat)
+    return _mapped(g, schema.ElementwiseUnary(descriptors.ElementwiseUnaryDescriptor(operation)), x)
 
 
 @writes(Binary)
@@ -120,9 +132,8 @@ def binary(g: Emitter, layer: Binary, result: TensorType, a: Tensor, b: Tensor) 
         raise UnsupportedError()
     if (a.dtype, layer.op) not in ((BOOL, "and"), (BOOL, "or")):
         require_float(a)
-    exponent = b.data.item() if layer.op == "pow" and b.data is not None and b.data.size == 1 else None
-    if exponent in (0.5, 2):
-        return g.binary("mul", a, a) if exponent == 2 else g.unary("sqrt", a)
+    if layer.op == "pow" and b.data is not None and b.data.size == 1 and _is_simple(b.data.item()):
+        return _power(g, a, b.data.item())
     return broadcasting(g, layer.op, result, a, b)
 
 

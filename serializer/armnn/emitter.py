@@ -102,10 +102,10 @@ class Emitter(Builder):
         if (source, shape) not in self._stored:
             slot = source
             if source.data is not None:
-                # Later releases permute every constant as if it were depthwise weights, which spares this shape.
+                # Later releases permute every constant as if it were depthwise weights. A row keeps its order.
                 row = np.reshape(source.data, (1, 1, 1, -1))
                 slot = self.emit(schema.Constant(const_tensor(row, x.quant)), x.type.with_shape(row.shape))
-            if (slot.shape or (1,)) != shape:
+            if slot is not source or (slot.shape or (1,)) != shape:
                 slot = self.emit(schema.Reshape(ReshapeDescriptor(shape)), replace(slot.type, dims=shape), slot)
             self._stored[source, shape] = slot
         return self._stored[source, shape]

@@ -140,6 +140,9 @@ def _depthwise(g: Emitter, window: Window, result: TensorType, x: Tensor, filter
 
 def _transposed(g: Emitter, layer: ConvTranspose, result: TensorType, x: Tensor, filters: Filters) -> Tensor:
     """Zeros in the kernel stand for dilation, and for an output that extends past the last window."""
+    if (batch := x.type.static_shape[0]) > 1:  # Release 20.08 infers the wrong shape for a batch.
+        single = result.with_shape((1, *result.shape[1:]))
+        return g.concat([_transposed(g, layer, single, image, filters) for image in g.split(x, 0, [1] * batch)], 0)
     window, crops = layer.window, np.array(layer.crops())
     margins, zero = np.maximum(-crops, 0), filters.quant.zero_points[0] if filters.quant else 0
     count, *_, depth = filters.weights.shape

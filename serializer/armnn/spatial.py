@@ -7,7 +7,7 @@ import numpy as np
 
 from armconv.errors import UnsupportedError
 from armconv.graph import Array, Tensor, TensorType
-from armconv.layers import DetectionPostProcess, Pool, QuantizedAveragePool, Resize
+from armconv.layers import DetectionPostProcess, Pool, QuantizedAveragePool, Resize, Window
 from armconv.layers.resize import Coordinates
 from armconv.serializer.armnn import descriptors, schema
 from armconv.serializer.armnn.emitter import Emitter, writes
@@ -32,9 +32,11 @@ def pool(g: Emitter, layer: Pool | QuantizedAveragePool, result: TensorType, x: 
         return pool(g, replace(layer, window=planar(window)), tall, g.unsqueeze(x, [1]))
     if window.rank > 3 or window.extents != window.kernel:
         raise UnsupportedError(f"{window.rank} spatial axes" if window.rank > 3 else "dilation")
-    if not replace(layer, count_padding=False).divisors(sizes).all():
-        raise UnsupportedError("a window that holds only padding")
     pads, kind = window.resolved_pads(sizes), PoolingAlgorithm[layer.op.upper()]
+    if not replace(layer, count_padding=False).divisors(sizes).all():
+        if not (layer.op == "average" and layer.count_padding and window.rounding == "floor"):
+            raise UnsupportedError("a window that holds only padding")
+        return g.add(Pool("average", Window.of(window.kernel, window.strides)), g.pad(x, [(0, 0), *pads, (0, 0)]))
     rounding = OutputShapeRounding.FLOOR if window.rounding == "floor" else OutputShapeRounding.CEILING
     method = PaddingMethod.IGNORE_VALUE if layer.count_padding else PaddingMethod.EXCLUDE
     (*_, height, width), (*_, stride_y, stride_x) = window.kernel, window.strides

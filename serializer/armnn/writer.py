@@ -1,6 +1,5 @@
 """Write a graph as an .armnn file, in the oldest form of the format, which every release since 20.08 reads."""
 
-from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -9,7 +8,7 @@ from typing import Any
 
 from flatbuffers.builder import BuilderSizeError
 
-from armconv.errors import ModelError, UnsupportedError
+from armconv.errors import ModelError, Refusals, UnsupportedError, located
 from armconv.files import replacing
 from armconv.graph import INT64, UNKNOWN, Graph, Tensor
 from armconv.layers import bind
@@ -50,7 +49,7 @@ def _fixed_shapes(graph: Graph, warnings: list[str]) -> dict[str, tuple[int, ...
 
 def _lower(g: Emitter, graph: Graph) -> list[Step]:
     """The inputs, the steps that the outputs need, and the outputs."""
-    refused: dict[str, list[str]] = defaultdict(list)
+    refusals = Refusals()
 
     @contextmanager
     def writing(what: str, name: str) -> Iterator[None]:
@@ -58,7 +57,7 @@ def _lower(g: Emitter, graph: Graph) -> list[Step]:
         try:
             yield
         except UnsupportedError as cause:
-            refused[f"{what} ({cause})" if str(cause) else what].append(name)
+            refusals.add(f"{what} ({cause})" if str(cause) else what, name)
 
     inputs, outputs, values = [], [], dict[Tensor, Tensor]()
     for name, x in graph.inputs.items():
@@ -73,17 +72,16 @@ def _lower(g: Emitter, graph: Graph) -> list[Step]:
         if y.type.is_static:  # Otherwise its layer has been refused.
             with writing("Output", name):
                 outputs.append(Step(schema.Output, name, [g.stored(values.get(y, y))], {}))
-    if refused:
-        lines = "".join(f"\n  {what}: {', '.join(map(repr, dict.fromkeys(names)))}" for what, names in refused.items())
-        raise UnsupportedError(
-            f"Arm NN cannot express these layers; --output-name can cut the model before them:{lines}"
-        )
+    with located("writing for Arm NN"):
+        refusals.raise_if_any()
     g.warnings += [*_changed_ports("input", graph.inputs), *_changed_ports("output", graph.outputs)]
     needed, steps = {x for step in outputs for x in step.inputs}, []
     for step in reversed(dict.fromkeys(g.steps.values())):
         if not needed.isdisjoint(step.outputs):
             needed.update(step.inputs)
             steps.append(step)
+    unused = [step.name for step in inputs if needed.isdisjoint(step.outputs)]
+    g.warnings += [f"no output depends on input {name!r}, so Arm NN will not accept it" for name in unused]
     return [*inputs, *reversed(steps), *outputs]
 
 
@@ -117,9 +115,9 @@ def serialized(steps: Sequence[Step]) -> schema.SerializedGraph:
 
 
 def _needs_newer_release(steps: Sequence[Step]) -> list[str]:
-    reasons = [
-        f"it has no {step.layer_type.name}" if step.layer_type > LayerType.Rank else step.caveat for step in steps
-    ]
+    # Its schema has ElementwiseUnary, but its loader does not.
+    newer = [type for type in LayerType if type > LayerType.Rank or type == LayerType.ElementwiseUnary]
+    reasons = [f"it has no {step.layer_type.name}" if step.layer_type in newer else step.caveat for step in steps]
     producers = {y: step for step in steps for y in step.outputs}
     results = [step.inputs[0] for step in steps if step.table is schema.Output]
     if any(list(producers[y].outputs)[position : position + 1] != [y] for position, y in enumerate(results)):

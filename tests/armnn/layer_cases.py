@@ -37,7 +37,7 @@ def in_layout(layout, n, h, w, c, type=floats):
 
 
 def _elementwise():
-    for function in list(e.ActivationFunction)[:-1]:
+    for function in sorted(set(e.ActivationFunction) - {e.ActivationFunction.SOFT_RELU, e.ActivationFunction.GELU}):
         x = POSITIVE if function == e.ActivationFunction.SQRT else ROWS
         yield case(s.Activation(d.ActivationDescriptor(function, 0.7, -0.3)), x, ROWS)
     for function in (e.ActivationFunction.BOUNDED_RELU, e.ActivationFunction.TANH):
@@ -45,8 +45,6 @@ def _elementwise():
     for table in (s.Abs(), s.Floor()):
         yield case(table, ROWS, ROWS)
     yield case(s.Rsqrt(), POSITIVE, ROWS)
-    for operation in list(e.UnaryOperation)[:5]:
-        yield case(s.ElementwiseUnary(d.ElementwiseUnaryDescriptor(operation)), POSITIVE, ROWS)
     for table in (s.Addition, s.Subtraction, s.Multiplication, s.Division, s.Maximum, s.Minimum, s.Prelu):
         yield case(table(), [floats(2, 3, 4), floats(1, 3, 1)], floats(2, 3, 4))
         yield case(table(), [u8(2, 3, 4), other_u8(1, 1, 4)], other_u8(2, 3, 4))
@@ -56,7 +54,7 @@ def _elementwise():
     yield case(s.Quantize(), ROWS, s8(3, 5), steps=0)
     yield case(s.Quantize(), u8(3, 5), s8(3, 5))
     yield case(s.Dequantize(), u8(3, 5), ROWS)
-    yield case(s.Fill(d.FillDescriptor(2.5)), np.array([3, 5], np.int32), ROWS)
+    yield case(s.Fill(d.FillDescriptor(1)), np.array([3, 5], np.int32), ROWS)  # 20.08 fills with nothing else.
 
 
 def _spatial(layout):
@@ -68,14 +66,16 @@ def _spatial(layout):
     yield case(s.Convolution2d(geometry, stored(image(3, 2, 4, n=8)), bias), x, image(5, 4, 8))
     yield case(s.DepthwiseConvolution2d(geometry, stored(floats(2, 4, 3, 2)), bias), x, image(5, 4, 8))
     spread = d.TransposeConvolution2dDescriptor(1, 0, 0, 1, 2, 3, True, layout)
-    yield case(s.TransposeConvolution2d(spread, stored(image(3, 2, 4, n=8)), bias), x, image(17, 13, 8))
+    yield case(
+        s.TransposeConvolution2d(spread, stored(image(3, 2, 4, n=8)), bias), image(6, 7, 4, n=1), image(17, 13, 8, n=1)
+    )
     small, steps = (
         typed(np.uint8, 0.002, 131),
         const_tensor(np.arange(-4000, 4000, 1000, np.int32), Quantization.of(1e-4)),
     )
     for table, weights in (s.Convolution2d, image(3, 2, 4, 8, small)), (s.DepthwiseConvolution2d, small(2, 4, 3, 2)):
         yield case(table(geometry, stored(weights), steps), image(6, 7, 4, type=u8), image(5, 4, 8, type=other_u8))
-    for kind in e.PoolingAlgorithm:
+    for kind in (e.PoolingAlgorithm.MAX, e.PoolingAlgorithm.AVERAGE):
         for rounding, method in zip(e.OutputShapeRounding, e.PaddingMethod, strict=True):
             table = s.Pooling2d(d.Pooling2dDescriptor(kind, 1, 0, 1, 1, 3, 3, 2, 2, rounding, method, layout))
             yield case(table, x, image(3 + rounding, 3 + rounding, 4))
@@ -170,7 +170,12 @@ def integer_parameter(role, shape, seed):
 
 
 def _recurrent():
-    for options in (False,) * 4, (True, True, False, False), (False, True, True, True), (True, False, True, True):
+    for options in (
+        (False, True, False, False),
+        (True, False, False, False),
+        (False, True, True, True),
+        (True, False, True, True),
+    ):
         width, activation = (3, 6) if options[2] else (4, 4)
         weights = lstm_parameters(lstm_weights.LstmInputParams, width, float_parameter, *options)
         y, cell, scratch = floats(2, width), floats(2, 4), floats(2, 12 if options[0] else 16)
@@ -183,7 +188,7 @@ def _recurrent():
 
 
 def _newer():
-    for operation in list(e.UnaryOperation)[6:]:
+    for operation in sorted(set(e.UnaryOperation) - {e.UnaryOperation.LOGICAL_NOT}):
         yield case(s.ElementwiseUnary(d.ElementwiseUnaryDescriptor(operation)), POSITIVE, ROWS)
     yield case(s.ElementwiseUnary(d.ElementwiseUnaryDescriptor(e.UnaryOperation.LOGICAL_NOT)), booleans(9), booleans(9))
     for operation in e.BinaryOperation:
@@ -200,6 +205,10 @@ def _newer():
     yield case(s.Cast(), normal(3, 5) * 9, ints(3, 5))
     yield case(s.Cast(), normal(3, 5) * 99, s8(3, 5), steps=0)
     yield case(s.Cast(), u8(3, 5), ROWS)
+    yield case(s.Fill(d.FillDescriptor(2.5)), np.array([3, 5], np.int32), ROWS)
+    yield case(
+        s.Pooling2d(d.Pooling2dDescriptor(e.PoolingAlgorithm.L2, 1, 0, 1, 1, 3, 3, 2, 2)), IMAGE, floats(2, 3, 3, 4)
+    )
     yield case(s.Shape(), IMAGE, ints(4))
     yield case(s.Tile(d.TileDescriptor((2, 3))), ROWS, floats(6, 15))
     yield case(s.ChannelShuffle(d.ChannelShuffleDescriptor(1, 2)), IMAGE, IMAGE)

@@ -60,11 +60,11 @@ def _call(*command):
 
 
 def assert_same_outputs(got, expected, tolerance=1e-5, steps=0):
-    """Narrow integers may differ by `steps`."""
+    """Narrow integers may differ by `steps`, and float16 by a unit in the last place."""
     assert list(got) == list(expected)
     for name, y in expected.items():
         if y.dtype.kind in "iu" and y.itemsize <= 2:
             assert (got[name].dtype, got[name].shape) == (y.dtype, y.shape)
             np.testing.assert_allclose(got[name].astype(int), y.astype(int), rtol=0, atol=steps)
         else:
-            assert_close(got[name], y, tolerance)
+            assert_close(got[name], y, 2**-10 if y.dtype == np.float16 else tolerance)

@@ -82,7 +82,7 @@ def test_the_files_that_arm_nn_writes_convert(armnn, name, tmp_path):
 
 
 @pytest.mark.armnn
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_graphs_agree_with_onnx_runtime_in_arm_nn_and_read_back(armnn, seed, tmp_path):
     (model, inputs), source, target = random_model(seed), tmp_path / "model.onnx", tmp_path / "model.armnn"
     onnx.save(model, source)

@@ -19,4 +19,4 @@ CASES = [
 def test_a_layer_gives_the_result_of_arm_nn(armnn, table, inputs, outputs, steps, tmp_path):
     path = tmp_path / "layer.armnn"
     values = single_layer(path, table, inputs, outputs)
-    assert_same_outputs(armconv.load(path).run(values), armnn.run(path, values.values()), steps=steps)
+    assert_same_outputs(armconv.load(path, backend="numpy").run(values), armnn.run(path, values.values()), steps=steps)

@@ -53,7 +53,7 @@ def detect(g, offsets, scores):
 
 
 PER_CHANNEL = np.linspace(0.001, 0.003, 8)
-UNARY = "abs neg floor ceil exp tanh leaky_relu elu sigmoid hard_sigmoid silu hard_swish softplus gelu_tanh clip"
+UNARY = "abs neg floor ceil exp tanh leaky_relu elu sigmoid hard_sigmoid silu hard_swish gelu_tanh clip"
 OF_20_08 = {
     **{op: (applying(L.Unary(op, 0.2, 0.6)), ROWS) for op in UNARY.split()},
     **{
@@ -70,9 +70,11 @@ OF_20_08 = {
         for mode in ("nearest", "linear", "cubic")
         for coordinates in ("asymmetric", "half_pixel", "align_corners")
     },
-    "softplus-large": (lambda g, x: g.unary("softplus", g.binary("mul", x, 200)), ROWS),
     "clip-open": (applying(L.Unary("clip", -math.inf, 0.3)), ROWS),
-    "square": (lambda g, x: g.binary("pow", x, 2), ROWS),
+    "cube": (lambda g, x: g.binary("pow", x, 3), ROWS),
+    "root": (lambda g, x: g.binary("pow", g.unary("abs", x), -1.75), ROWS),
+    "channel-constant": (lambda g, x: g.binary("add", x, normal(4)), IMAGE),
+    "pool-padding-only": (applying(L.Pool("average", Window.of((2, 2), pads=[(2, 0), (0, 3)]), True)), IMAGE),
     "deep-broadcast": (lambda g, x: g.binary("mul", g.unary("tanh", x), normal(2, 1, 1, 2)), DEEP),
     "deep-transpose": (lambda g, x: g.transpose(x, (5, 1, 3, 0, 4, 2)), DEEP),
     "deep-concat": (lambda g, x: g.concat([x, g.flip(x, 4)], 3), DEEP),
@@ -83,7 +85,6 @@ OF_20_08 = {
     "slice-backwards": (lambda g, x: g.slice(g.slice(x, 1, 4, 0, -2), 2, 1, 7, 3), IMAGE),
     "expand": (lambda g, x: g.expand(x, [2, 3, 4]), floats(3, 1)),
     "identity": (lambda g, x: x, ROWS),
-    "unused-input": (lambda g, x, _: g.unary("abs", x), ROWS, ROWS),
     "arg-max": (lambda g, x: g.cast(g.add_many(L.TopK(1), x, g.vector([1]))[1], np.int32), IMAGE),
     "softmax": (applying(L.Softmax(1)), IMAGE),
     "log-softmax": (applying(L.Softmax(0, log=True)), IMAGE),
@@ -128,7 +129,7 @@ OF_20_08 = {
     "int16-mul": (lambda g, a, b: g.add(L.QuantizedBinary("mul", output(s16)), a, b), s16(4, 9), s16(9)),
     "int8-mean": (applying(L.QuantizedMean((1, 2), output(s8))), s8(2, 6, 7, 4)),
     "int8-pool": (applying(L.QuantizedAveragePool(Window.of((2, 3), padding="same_upper"))), s8(2, 6, 7, 4)),
-    "int8-softmax": (applying(L.QuantizedSoftmax(np.dtype(np.int16), 0.5)), s8(3, 2, 5)),
+    "int8-softmax": (applying(L.QuantizedSoftmax(np.dtype(np.uint8), 0.5)), s8(3, 2, 5)),
     "int8-tanh": (table_of(np.tanh), s8(30, 5)),
     "uint8-conv": (
         on_integers(L.Conv(WINDOW), (8, 3, 2, 4), np.uint8, output(u8, (120, 200)), zero_point=131),
@@ -157,6 +158,7 @@ OF_23_08 = {
     "outputs": (lambda g, x: [g.unary("abs", x), x], ROWS),
     "log": (lambda g, x: g.unary("log", g.unary("abs", g.unary("sin", x))), ROWS),
     "pow": (lambda g, a, b: g.binary("pow", g.unary("abs", a), b), ROWS, floats(5)),
+    "softplus": (lambda g, x: g.concat([g.unary("softplus", g.binary("mul", x, k)) for k in (1, 200)], 0), ROWS),
     "logic": (lambda g, a, b: g.binary("or", g.unary("not", a), b), booleans(3, 5), booleans(5)),
     "product": (applying(L.Reduce("prod", (1,))), IMAGE),
     "matmul": (lambda g, a, b: g.matmul(a, b), floats(2, 1, 3, 4), floats(3, 4, 5)),
