@@ -48,8 +48,8 @@ def blame_outputs(checker: Checker, network: Network, seen: Sequence[TensorCheck
     job = checker.job
 
     def checks_of(candidate: Network) -> list[TensorCheck]:
-        stepper = Stepper(candidate, checker.inputs)
-        return checker.outputs(candidate.run(checker.inputs), stepper.graph, stepper if job.layers else None)
+        graph = Stepper(candidate, checker.inputs).graph
+        return checker.outputs(candidate.run(checker.inputs), graph, layers_agree=job.layers)
 
     finding = _before_backend(checker, network, checks_of)
     if finding is None:
@@ -102,4 +102,4 @@ def _suspects(checker: Checker, failed: TensorCheck, checks: Sequence[TensorChec
             wanted.update(x for x in node.inputs if passed.isdisjoint(origin.name for origin in x.origins))
     nodes.reverse()
     weighted = [node.name for node in nodes if isinstance(node.layer, Weighted | QuantizedWeighted | MatMul)]
-    return list(dict.fromkeys([*weighted[:1], failed.layer, *(node.name for node in nodes)]))
+    return list(dict.fromkeys([*weighted, failed.layer][:1] + [node.name for node in nodes]))

@@ -1,18 +1,18 @@
 """Compare a network with the reference's tensors for one sample: layer by layer, and from end to end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
-from armconv.compare import DEFAULT_SHARE, Comparison, Tolerance, compare, real_values
-from armconv.graph import Array, Graph, Origin, Tensor, TensorType
+from armconv.compare import Comparison, Tolerance, compare, real_values
+from armconv.graph import Array, Graph, Tensor, TensorType
 from armconv.layers import Quantize
 from armconv.validate.job import Job
 from armconv.validate.results import TensorCheck
-from armconv.validate.stepping import Stepper
-from armconv.validate.tolerances import TIE_SHARE, Allowance, float_allowance, integer_allowance, is_rounded, largest
+from armconv.validate.stepping import Stepper, on_numpy
+from armconv.validate.tolerances import Allowance, float_allowance, integer_allowance, jitter, largest
 
 _JITTERED_RUNS = 4
 _DRIFT_MARGIN = 4
@@ -58,65 +58,93 @@ class Checker:
     def layers(self, stepper: Stepper) -> list[TensorCheck]:
         """Each tensor is compared, then replaced by the reference's, so that no error reaches the next layer."""
         checks: dict[str, TensorCheck] = {}
+        doubtful: dict[str, tuple[Tensor, Array]] = {}
+
+        def examine(name: str, tensor: Tensor, got: Array) -> None:
+            if name not in checks:
+                checks[name] = self._layer(name, tensor, got)
+                if checks[name].problem and got.dtype.kind == "f":
+                    doubtful[name] = tensor, got.copy()
 
         def visit(tensor: Tensor, value: Array) -> None:
-            views = [(o.name, _as_source(value, o)) for o in tensor.origins if o.name in self.expected]
-            for name, view in views:
-                if name not in checks:
-                    checks[name] = self._layer(name, tensor, view)
-            for name, view in views:
-                if view.shape == self.expected[name].shape:
-                    view[...] = _like(self.expected[name], tensor)
+            views = self._views(tensor, value)
+            for name, view in views.items():
+                examine(name, tensor, view)
+            for name, view in views.items():
+                self._force(name, tensor, view)
 
-        outputs = stepper.run(visit)
-        for name, value in outputs.items():
-            if name not in checks:
-                checks[name] = self._layer(name, stepper.graph.outputs[name], value)
-        return list(checks.values())
+        for name, value in stepper.run(visit).items():
+            examine(name, stepper.graph.outputs[name], value)
+        # Among fused layers, one may amplify the rounding of another.
+        return list((checks | self._explained(doubtful, forced=checks, equal_nan=True)).values())
+
+    def _views(self, tensor: Tensor, value: Array) -> dict[str, Array]:
+        """`value` as each of the reference's tensors that it equals."""
+        origins = (origin for origin in tensor.origins if origin.name in self.expected)
+        return {o.name: value.transpose(o.permutation) if o.permutation else value for o in origins}
+
+    def _force(self, name: str, tensor: Tensor, view: Array) -> None:
+        expected = self.expected[name]
+        if tensor.quant and expected.dtype.kind == "f":  # The network is a quantised form of a float source.
+            expected = Quantize(tensor.dtype, tensor.quant).evaluate(expected.astype(np.float32))
+        if view.shape == expected.shape:
+            view[...] = expected
 
     def _layer(self, name: str, tensor: Tensor, got: Array) -> TensorCheck:
         """A tolerance of the user's can only widen a layer's. NaN may be on its way to being masked."""
-        allowed = self._allowance(name, tensor, equal_nan=True)
-        check = self._check(name, tensor, got, allowed)
+        check = self._check(name, tensor, got, self._allowance(name, tensor, equal_nan=True))
         if check.problem and (tolerance := self.job.tolerance):
             widened = self._check(name, tensor, got, Allowance(replace(tolerance, equal_nan=True)))
             return check if widened.problem else widened
         return check
 
-    def outputs(self, got: Mapping[str, Array], graph: Graph, stepper: Stepper | None) -> list[TensorCheck]:
-        """With a `stepper` whose layers all passed, outputs may drift as far as rounding is seen to take them."""
-        checks, spreads = [], None
-        for name, value in got.items():
-            tensor, tolerance = graph.outputs[name], self.job.tolerance
-            allowed = Allowance(tolerance) if tolerance else self._allowance(name, tensor, self.job.equal_nan)
-            check = self._check(name, tensor, value, allowed)
-            if check.problem and stepper and not tolerance:
-                spreads = spreads or self._spreads(stepper)
-                wider = Allowance(Tolerance(_DRIFT_MARGIN * spreads[name], 0, self.job.equal_nan))
-                if not (drifted := self._check(name, tensor, value, wider)).problem:
-                    check = replace(drifted, drifted=True)
-            checks.append(_with_likeness(check, tensor, value, self.expected[name], self.job.top))
-        return checks
+    def outputs(self, got: Mapping[str, Array], graph: Graph, *, layers_agree: bool) -> list[TensorCheck]:
+        """If the `layers_agree` and the user set no tolerance, outputs may drift as far as rounding takes them."""
+        tolerance, equal_nan, checks = self.job.tolerance, self.job.equal_nan, {}
+        for name, y in graph.outputs.items():
+            allowed = Allowance(tolerance) if tolerance else self._allowance(name, y, equal_nan)
+            checks[name] = self._check(name, y, got[name], allowed)
+        if layers_agree and not tolerance:
+            doubtful = {name: (y, got[name]) for name, y in graph.outputs.items() if checks[name].problem}
+            checks |= self._explained(doubtful, forced=(), equal_nan=equal_nan)
+        return [
+            _with_likeness(checks[name], y, got[name], self.expected[name], self.job.top)
+            for name, y in graph.outputs.items()
+        ]
 
-    def _spreads(self, stepper: Stepper) -> dict[str, float]:
-        """How far apart each output gets between runs in which every layer rounds a little differently."""
-        rng = np.random.default_rng(0)
+    def _explained(
+        self, doubtful: Mapping[str, tuple[Tensor, Array]], forced: Container[str], equal_nan: bool
+    ) -> dict[str, TensorCheck]:
+        """New checks of those tensors whose error is about as large as other rounding makes it."""
+        if not doubtful:
+            return {}
+        stepper = Stepper(on_numpy(self.parsed), self.inputs)
+        runs = [self._jittered(stepper, doubtful, forced, seed) for seed in range(_JITTERED_RUNS)]
+        checks = {}
+        for name, (tensor, got) in doubtful.items():
+            spread = max(
+                compare(a[name], b[name], Tolerance()).max_absolute_error or 0 for a, b in combinations(runs, 2)
+            )
+            checks[name] = self._check(name, tensor, got, Allowance(Tolerance(_DRIFT_MARGIN * spread, 0, equal_nan)))
+        return {name: replace(check, drifted=True) for name, check in checks.items() if not check.problem}
 
-        def jitter(tensor: Tensor, value: Array) -> None:
-            known = [self.expected[origin.name] for origin in tensor.origins if origin.name in self.expected]
-            if known and value.dtype.kind == known[0].dtype.kind == "f":
-                share = max(DEFAULT_SHARE / 10, self._epsilon(known[0]) / 2)
-                value *= 1 + share * rng.standard_normal(value.shape, np.float32)
-            elif known and is_rounded(tensor):
-                steps = rng.choice([-1, 0, 1], value.shape, p=[TIE_SHARE / 2, 1 - TIE_SHARE, TIE_SHARE / 2])
-                value[...] = np.clip(value + steps, value.min(), value.max()) if value.size else value
+    def _jittered(
+        self, stepper: Stepper, wanted: Container[str], forced: Container[str], seed: int
+    ) -> dict[str, Array]:
+        """The `wanted` tensors from a run in which all but the `forced` ones round a little differently."""
+        rng, seen, values = np.random.default_rng(seed), set[str](), {}
 
-        with np.errstate(all="ignore"):
-            runs = [stepper.run(jitter) for _ in range(_JITTERED_RUNS)]
-        return {
-            name: max(compare(a[name], b[name], Tolerance()).max_absolute_error or 0 for a, b in combinations(runs, 2))
-            for name in runs[0]
-        }
+        def visit(tensor: Tensor, value: Array) -> None:
+            for name, view in self._views(tensor, value).items():
+                if name in wanted and name not in seen:
+                    values[name] = view.copy()
+                if name in forced:
+                    self._force(name, tensor, view)
+                elif name not in seen:
+                    jitter(tensor, view, self._epsilon(self.expected[name]), rng)
+                seen.add(name)
+
+        return stepper.run(visit) | values
 
     def _allowance(self, name: str, tensor: Tensor, equal_nan: bool) -> Allowance:
         expected = self.expected[name]
@@ -125,6 +153,8 @@ class Checker:
         return float_allowance(expected, self._epsilon(expected), self._operands.get(name, 0), equal_nan)
 
     def _epsilon(self, expected: Array) -> float:
+        if expected.dtype.kind != "f":
+            return 0
         return float(np.finfo(np.float16 if self.job.fp16 else expected.dtype).eps)
 
     def _check(self, name: str, tensor: Tensor, got: Array, allowed: Allowance) -> TensorCheck:
@@ -151,17 +181,6 @@ def _problem(comparison: Comparison, got: Array, expected: Array) -> str:
     if comparison.problem and np.isnan(expected).any() and np.array_equal(np.isnan(got), np.isnan(expected)):
         return f"{comparison.problem}; the reference has NaN too, so give inputs that suit the model, or --equal-nan"
     return comparison.problem
-
-
-def _as_source(value: Array, origin: Origin) -> Array:
-    return value.transpose(origin.permutation) if origin.permutation else value
-
-
-def _like(expected: Array, tensor: Tensor) -> Array:
-    """The network may be a quantised form of a float source."""
-    if tensor.quant and expected.dtype.kind == "f":
-        return Quantize(tensor.dtype, tensor.quant).evaluate(expected.astype(np.float32))
-    return expected
 
 
 def _with_likeness(check: TensorCheck, tensor: Tensor, got: Array, expected: Array, top: int) -> TensorCheck:

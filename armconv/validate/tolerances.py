@@ -8,7 +8,7 @@ from armconv.compare import DEFAULT_SHARE, Comparison, Tolerance, compare
 from armconv.graph import Array, Tensor
 from armconv.layers import DynamicQuantize, Quantize, QuantizedWeighted, Reinterpret
 
-TIE_SHARE = 0.02
+_TIE_SHARE = 0.02
 """The sums of a quantised convolution seldom lie on a tie, so only this share of them may round the other way."""
 
 _FEWEST_TIES = 2
@@ -33,8 +33,8 @@ class Allowance:
 
 def integer_allowance(tensor: Tensor, expected: Array) -> Allowance:
     is_sum = tensor.producer is not None and isinstance(tensor.producer.layer, QuantizedWeighted)
-    ties = max(_FEWEST_TIES, int(TIE_SHARE * expected.size)) if is_sum else None
-    return Allowance(Tolerance(int(is_rounded(tensor))), ties)
+    ties = max(_FEWEST_TIES, int(_TIE_SHARE * expected.size)) if is_sum else None
+    return Allowance(Tolerance(int(_is_rounded(tensor))), ties)
 
 
 def float_allowance(expected: Array, epsilon: float, operand: float, equal_nan: bool) -> Allowance:
@@ -46,7 +46,18 @@ def float_allowance(expected: Array, epsilon: float, operand: float, equal_nan: 
     return Allowance(Tolerance(share * largest(expected) + floor, 0, equal_nan))
 
 
-def is_rounded(tensor: Tensor) -> bool:
+def jitter(tensor: Tensor, value: Array, epsilon: float, rng: np.random.Generator) -> None:
+    """Change `value` as another correct implementation might: in its last digits, or by a step here and there."""
+    noise = 2 * rng.random(value.shape, np.float32) - 1
+    if value.dtype.kind == "f" and epsilon:
+        with np.errstate(all="ignore"):
+            value *= 1 + max(DEFAULT_SHARE / 10, epsilon / 2) * noise
+    elif _is_rounded(tensor) and value.size:
+        steps = np.where(np.abs(noise) < _TIE_SHARE, np.sign(noise), 0).astype(np.int64)
+        value[...] = np.clip(value + steps, value.min(), value.max())
+
+
+def _is_rounded(tensor: Tensor) -> bool:
     """Whether the tensor's integers stand for real numbers, so that two correct layers may be one step apart."""
     rounding = Quantize, DynamicQuantize, Reinterpret
     return bool(tensor.quant or (tensor.producer and isinstance(tensor.producer.layer, rounding)))

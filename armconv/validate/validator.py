@@ -134,7 +134,7 @@ class _Session:
         stepper = Stepper(self.network, inputs)
         layers = self._check_layers(checker, stepper) if self.job.layers else []
         layers_agree = not any(check.problem for check in layers)
-        outputs = checker.outputs(got, stepper.graph, stepper if layers and layers_agree else None)
+        outputs = checker.outputs(got, stepper.graph, layers_agree=self.job.layers and layers_agree)
         if self.divergence is None and not layers_agree:
             self.divergence = blame_layers(checker, self.network, layers, sample)
         elif self.divergence is None and any(check.problem for check in outputs):

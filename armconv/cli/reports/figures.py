@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Sequence
 
 from armconv.cli.reports.markup import Markup, tag
 from armconv.cli.reports.wording import number
-from armconv.validate import TensorCheck
+from armconv.validate import Divergence, TensorCheck
 from armconv.validate.results import OutlineRow
 
 _WIDTH, _HEIGHT, _LEFT, _TOP, _BOTTOM = 1040, 230, 52, 22, 26
@@ -15,8 +15,8 @@ _ROW, _SPINE, _WIDEST_ARC = 24, 46, 40
 _MOST_ROWS = 1500
 
 
-def error_plot(checks: Sequence[TensorCheck], first: str | None) -> Markup:
-    """Each tensor's error in the order of the layers, on a log scale. `first` names the tensor to point out."""
+def error_plot(checks: Sequence[TensorCheck], divergence: Divergence | None) -> Markup:
+    """Each tensor's error in the order of the layers, on a log scale."""
     pitch, floor = (_WIDTH - _LEFT) / len(checks), _height(0)
     parts = list(_axes())
     limit = " ".join(f"V{_height(c.allowed):.1f} h{pitch:.2f}" for c in checks)
@@ -27,11 +27,11 @@ def error_plot(checks: Sequence[TensorCheck], first: str | None) -> Markup:
         dot = tag("circle", cx=x, cy=y, r=5.0 if check.problem else min(3.5, max(1.5, pitch / 2.5)))
         stem = tag("line", x1=x, x2=x, y1=floor, y2=y)
         parts.append(tag("g", tag("title", caption), stem, dot, class_="point fail" if check.problem else "point"))
-        if check.name == first:
+        if divergence and divergence.layer and check.name == divergence.tensor:
             side = 1 if x < _WIDTH / 2 else -1
             anchor = "start" if side > 0 else "end"
             parts.append(
-                tag("text", _short(check.name, 60), x=x + 10 * side, y=y + 4, text_anchor=anchor, class_="flag")
+                tag("text", _short(divergence.layer, 60), x=x + 10 * side, y=y + 4, text_anchor=anchor, class_="flag")
             )
     return tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img", aria_label="Error by layer", class_="plot")
 

@@ -38,7 +38,7 @@ def _model(result: Validation) -> Iterator[Markup]:
     if result.layers:
         legend = "as a share of each tensor's largest value, given the reference's inputs; dashes show what is allowed"
         yield tag("h3", "Error by layer", tag("small", legend))
-        yield error_plot(result.layers, divergence.tensor if divergence else None)
+        yield error_plot(result.layers, divergence)
     yield from (_table(table) for table in (wording.output_table(result), wording.budget_table(result)) if table[1])
     marked = [divergence.layer] if divergence and divergence.layer else []
     panes = (

@@ -51,7 +51,7 @@ def coverage(result: Validation) -> str:
     worst = max(result.layers, key=lambda check: check.severity)
     return (
         f"{len(result.layers)} of {result.tensors} source tensors, {result.tensors_on_backend} on the backend itself; "
-        f"largest error {number(worst.error)}" + (f", at {worst.layer!r}" if worst.error != 0 else "")
+        f"largest error {number(worst.error)}" + (f", in {worst.name!r}" if worst.error != 0 else "")
     )
 
 

@@ -4,7 +4,6 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import partial
 
 import cv2
 import numpy as np
@@ -23,6 +22,11 @@ _CAFFE_DEFAULTS = {
     "detection_output_param": {"share_location": "true", "background_label_id": "0"},
 }
 """OpenCV has other defaults for these fields."""
+
+_BOTH_PADS = {"pad_h": "0", "pad_w": "0"}
+"""OpenCV ignores one without the other."""
+
+_PARAMETERS = re.compile(r"(\b(\w+_param)\s*:?\s*[{<])((?:[^{}<>]|[{<][^}>]*[}>])*)")
 
 
 class Runtime:
@@ -101,15 +105,16 @@ def _departure(layer: LayerSpec) -> str | None:
 
 def _explicit(text: str) -> str:
     """The definition with Caffe's defaults written out, and with the current name for an axis."""
-
-    def completed(defaults: Mapping[str, str], match: re.Match[str]) -> str:
-        missing = (f"{name}: {value} " for name, value in defaults.items() if not re.search(rf"\b{name}\b", match[2]))
-        return f"{match[1]} {''.join(missing)}{match[2]}"
-
     text = re.sub(r"""("[^"\n]*"|'[^'\n]*')|#.*""", r"\1", text)
-    for slot, defaults in _CAFFE_DEFAULTS.items():
-        text = re.sub(rf"(\b{slot}\s*:?\s*[{{<])((?:[^{{}}<>]|[{{<][^}}>]*[}}>])*)", partial(completed, defaults), text)
-    return re.sub(r"\b(concat|slice)_dim(?=\s*:)", "axis", text)
+    text = re.sub(r"\b(concat|slice)_dim(?=\s*:)", "axis", text)
+    return _PARAMETERS.sub(_completed, text)
+
+
+def _completed(match: re.Match[str]) -> str:
+    start, slot, fields = match.groups()
+    given = set(re.findall(r"\w+", fields))
+    defaults = _BOTH_PADS if given.intersection(_BOTH_PADS) else _CAFFE_DEFAULTS.get(slot, {})
+    return " ".join([start, *(f"{name}: {value}" for name, value in defaults.items() if name not in given), fields])
 
 
 def _in_caffe_order(detections: Array, images: int) -> Array:
