@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -66,21 +66,39 @@ class Statistics:
         corrected = [node for node in placement.weighted if bias_correction and node in placement.integer]
         self.means: dict[Node, MeanInput] = {node: MeanInput(node.layer_as(Weighted)) for node in corrected}
 
-    def collect(self, samples: Iterable[Sample], threads: int | None) -> Sequence[str]:
-        """Returns the names of the inputs that held one value throughout."""
-        probe = Probe(self.graph, self.histograms, threads) if self.histograms else None
-        seen: dict[str, set[float]] = {}
+    def collect(self, samples: Iterable[Sample], threads: int | None) -> list[str]:
+        """Returns warnings about the data."""
+        probe, variety = Probe(self.graph, self.histograms, threads) if self.histograms else None, _Variety()
         for sample in samples:
-            for name, x in sample.items():
-                if len(extremes := seen.setdefault(name, set())) < 2 and x.size:
-                    extremes.update((x.min(), x.max()))
+            variety.add(sample)
             values = probe(sample) if probe else {}
             for tensor, x in values.items():
                 with located(f"tensor {tensor.name!r}"):
                     self.histograms[tensor].add(x)
             for node, mean in self.means.items():
                 mean.add(values[node.inputs[0]])
-        constant = [name for name, extremes in seen.items() if len(extremes) < 2]
-        if len(constant) == len(seen):
+        return variety.check()
+
+
+class _Variety:
+    """Finds the inputs that never change."""
+
+    def __init__(self) -> None:
+        self.unchanged: Sample = {}
+        self.inputs = self.count = 0
+
+    def add(self, sample: Sample) -> None:
+        earlier = self.unchanged if self.count else sample
+        self.unchanged = {name: x for name, x in earlier.items() if _is_same(x, sample[name])}
+        self.inputs, self.count = len(sample), self.count + 1
+
+    def check(self) -> list[str]:
+        if sum(np.unique(x).size < 2 for x in self.unchanged.values()) == self.inputs:
             raise InputError("the calibration data is constant, so it gives no ranges; use real samples")
-        return constant
+        floats = [name for name, x in self.unchanged.items() if x.dtype.kind == "f" and self.count > 1]
+        return [f"input {name!r} is the same in every sample, so its ranges may not suit real data" for name in floats]
+
+
+def _is_same(a: Array, b: Array) -> bool:
+    """Equal, or filled with the same one value in whatever shape."""
+    return np.array_equal(a, b) or (a.size > 0 and b.size > 0 and a.min() == a.max() == b.min() == b.max())

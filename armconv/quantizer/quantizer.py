@@ -60,10 +60,9 @@ class Quantizer:
         self.measured: dict[Tensor, Range] = {}
 
     def calibrate(self) -> None:
-        settings, samples = self.settings, self.samples
-        for name in self.statistics.collect(settings.progress(samples, "Calibrating", samples.count), settings.threads):
-            if samples.types[name].dtype.kind == "f":
-                self.warnings.append(f"input {name!r} has one value throughout the calibration data")
+        settings = self.settings
+        samples = settings.progress(self.samples, "Calibrating", self.samples.count)
+        self.warnings += self.statistics.collect(samples, settings.threads)
         histograms = self.statistics.histograms
         self.measured = {
             x: histogram.range(settings.method, settings.percentile) for x, histogram in histograms.items()

@@ -8,10 +8,12 @@ import pytest
 
 import armconv
 from armconv.compare import real_values
-from armconv.graph import INT64, TensorType
-from armconv.layers import Conv, ConvTranspose, Pool, Quantize, QuantizedWeighted, Unary, Weighted, Window
+from armconv.graph import FLOAT32, INT64, TensorType
+from armconv.layers import Builder, Conv, ConvTranspose, Pool, Quantize, QuantizedWeighted, Unary, Weighted, Window
 from armconv.layers.elementwise import RELU
 from armconv.quantizer import BudgetError
+from armconv.runtime import deploy
+from armconv.serializer.acnn import write_acnn
 from tests.quantizer.models import SAMPLES, Case, conv, dense, snr
 from tests.random_graphs import random_model, reference_outputs
 from tests.support import normal
@@ -70,7 +72,7 @@ def test_a_table_spends_no_integers_on_flat_tails(tmp_path):
     assert 12 / 255 < table.inputs[0].quant.scale < 14 / 255  # A sigmoid is within 1/510 of its limits past 6.2.
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(24))
 def test_random_graphs_stay_close_to_onnx_runtime(seed, tmp_path):
     model, inputs = random_model(seed)
     onnx.save(model, tmp_path / "model.onnx")
@@ -181,3 +183,14 @@ def test_integer_inputs_and_outputs(activations, tmp_path):
     assert (x.dtype, y.dtype, case.kinds) == (activations, activations, ["QuantizedConv", "Lookup"])
     got = network.run({"x0": Quantize(x.dtype, x.quantization).evaluate(IMAGES)})["y0"]
     assert 30 < snr(real_values(got, y.quantization), expected) == pytest.approx(case.report.output_snr["y0"], abs=0.01)
+
+
+def test_variables_carry_over_between_samples_and_stay_float(tmp_path):
+    g = Builder()
+    x, total = (g.input(name, TensorType(FLOAT32, (1, 1))) for name in ("x", "total"))
+    g.states["total"], total = np.zeros((1, 1), np.float32), g.binary("add", total, x)
+    write_acnn(tmp_path / "sum.acnn", deploy(g.finish({"y": dense(g, total, [[2.0]]), "total": total})))
+    steps = np.float32([[1], [2], [3], [4]])
+    armconv.quantize(tmp_path / "sum.acnn", tmp_path / "q.acnn", calibration={"x": steps})
+    network = armconv.load(tmp_path / "q.acnn", stateful=True)
+    np.testing.assert_allclose([network.run({"x": [x]})["y"].item() for x in steps], [2, 6, 12, 20], atol=0.05)

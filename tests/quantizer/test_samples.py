@@ -98,3 +98,10 @@ def test_empty_folders_and_damaged_files_are_named(tmp_path):
     (tmp_path / "cut.npy").write_bytes((tmp_path / "cut.npy").read_bytes()[:-1])
     with pytest.raises(armconv.InputError, match=r"cut\.npy: it is not a whole NumPy file"):
         list(_samples(tmp_path, x=(1, 4)))
+
+
+def test_copies_of_one_sample_get_a_warning(tmp_path):
+    case = Case(tmp_path, lambda g, x: dense(g, x, np.eye(4)), (1, 4))
+    assert not case.quantize(normal(3, 4)).report.warnings
+    (warning,) = case.quantize(normal(1, 4).repeat(3, 0)).report.warnings
+    assert "'x0' is the same in every sample" in warning
