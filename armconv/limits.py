@@ -27,9 +27,12 @@ ARENA_BYTES = Limit(1 << 36, "bytes of working memory")
 NODES = Limit(1_000_000, "layers")
 NESTING = Limit(32, "levels of nesting")
 GENERATED_BYTES = Limit(1 << 30, "bytes that the file does not hold")
-"""Of sparse tensors, variables, fillers and tables, whose size the file's size does not bound."""
+"""Of sparse tensors, variables and fillers, whose size the file's size does not bound."""
 WINDOW_CELLS = Limit(1 << 24, "cells in a window, stride or padding")
-PIECES = Limit(1 << 16, "pieces for one layer")
+TIME_STEPS = Limit(4096, "time steps in a Caffe layer")
+PIECES = Limit(50_000, "pieces for one layer")
+TABLE = Limit(1 << 25, "entries in a table")
+"""Of positions or divisors, computed from a layer's shapes."""
 
 # Past the bounds below nothing is refused: the work is left to the run.
 

@@ -4,6 +4,7 @@ A finding is a crash, an exception other than armconv.Error, or a conversion tha
 """
 
 import argparse
+import math
 import resource
 import signal
 import sys
@@ -90,11 +91,11 @@ def _mutant(target: Target, mutator: Mutator, random: Random) -> Files:
         return {name: target.seal(content) for name, content in files.items()}
 
 
-def fuzz(target: Target, seconds: float, seed: int, findings: Path) -> Counter[str]:
+def fuzz(target: Target, seconds: float, runs: float, seed: int, findings: Path) -> Counter[str]:
     """Counts the outcomes. The first files to show each finding are saved under `findings`."""
     mutator, worker, outcomes = Mutator(list(target.seeds())), _worker(), Counter[str]()
     end = time.monotonic() + seconds
-    while time.monotonic() < end:
+    while time.monotonic() < end and outcomes.total() < runs:
         run = f"{seed}-{outcomes.total()}"
         files = _mutant(target, mutator, Random(run))
         try:
@@ -112,11 +113,13 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("target", choices=TARGETS)
     parser.add_argument("--seconds", type=float, default=60)
+    parser.add_argument("--runs", type=int, default=math.inf, help="stop after this many, if that is sooner")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--findings", type=Path, default=Path("build/findings"))
     options = parser.parse_args()
-    outcomes = fuzz(TARGETS[options.target], options.seconds, options.seed, options.findings / options.target)
-    print(f"{options.target}: {outcomes.total()} runs in {options.seconds:g} s")
+    findings = options.findings / options.target
+    outcomes = fuzz(TARGETS[options.target], options.seconds, options.runs, options.seed, findings)
+    print(f"{options.target}: {outcomes.total()} runs")
     for outcome, count in outcomes.most_common():
         print(f"{count:8} {outcome}")
     return int(bool(outcomes.keys() - {ACCEPTED, REFUSED}))

@@ -37,7 +37,7 @@ class SourceFormat:
         return re.match(self.signature, head, re.DOTALL) is not None
 
 
-_PROTOTXT = rb"[^\0-\x08]*?\b(layers?\s*:?\s*[{<]|input\s*:\s*[\"'])"
+_PROTOTXT = rb"[^\0-\x08]*?\b(layers?\s*+:?\s*[{<]|input\s*:\s*[\"'])"
 _CAFFEMODEL = rb"(\n|\x12|\x1a|\xa2\x06).*[\0-\x08]"  # Binary, and opening with one of a net's fields.
 
 # Arm NN's own files lack the identifier. A short offset leads to the root table, or to the vtable before it.

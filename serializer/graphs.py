@@ -116,10 +116,10 @@ def _tensor_type(record: TypeRecord) -> TensorType:
     quant = Quantization.of(record.scales, record.zero_points, axis) if record.scales else None
     type = TensorType(record.type.dtype, shape, quant)
     type.check_limits()
-    if quant and (
-        type.dtype.kind not in "iu" or (quant.axis is not None and differ(type.shape[quant.axis], len(quant.scales)))
-    ):
-        raise ValueError(f"the quantisation does not fit {type}")
+    if quant and quant.axis is not None and differ(type.shape[quant.axis], len(quant.scales)):
+        raise ValueError(f"the scales do not fit {type}")
+    if quant and type.dtype.kind not in "iu":
+        raise ValueError(f"{type} cannot be quantised")
     return type
 
 

@@ -1,11 +1,13 @@
 """Maximum and average pooling."""
 
+import math
 from dataclasses import dataclass
 from functools import reduce
 from typing import Literal
 
 import numpy as np
 
+from armconv import limits
 from armconv.graph import Array, Layer, Tensor, TensorType
 from armconv.layers.checks import require_kind, require_per_tensor, require_rank
 from armconv.layers.window import Window
@@ -38,12 +40,13 @@ class Pool(Layer):
         window = self.window
         before, after = window.axis_pads(axis, size)
         starts = np.arange(window.output_size(axis, size)) * window.strides[axis] - before
-        cells = starts[:, None] + np.arange(window.kernel[axis]) * window.dilations[axis]
-        low, high = (-before, size + after) if self.count_padding else (0, size)
-        return np.asarray(((cells >= low) & (cells < high)).sum(axis=1))
+        bounds = (-before, size + after) if self.count_padding else (0, size)
+        first, end = ((-((starts - bound) // window.dilations[axis])).clip(0, window.kernel[axis]) for bound in bounds)
+        return np.asarray(end - first)
 
     def divisors(self, sizes: tuple[int, ...]) -> Array:
         """How many cells each window averages: [*output, 1]."""
+        limits.TABLE.check(math.prod(map(self.window.output_size, range(len(sizes)), sizes)), "the pooled size")
         return reduce(np.multiply.outer, [self.counts(axis, size) for axis, size in enumerate(sizes)])[..., None]
 
     def evaluate(self, x: Array) -> Array:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.polynomial import polynomial
 
+from armconv import limits
 from armconv.graph import UNKNOWN, Array, Node, Tensor
 from armconv.layers import RELU6, Binary, Builder, LayerNorm, Reduce, Unary, UnaryOp
 from armconv.passes.matching import is_private, op_of, scalar_operand
@@ -188,8 +189,8 @@ def fuse_layer_norm(g: Builder, node: Node) -> Outcome:
         matches = _squared(_averaged(variance)) is deviation
     if not matches or not is_private(variance):
         return Skip("the divisor is not the spread of the same tensor along its last axis")
-    if (channels := deviation.shape[-1]) is UNKNOWN:
-        return Skip("the number of channels is unknown")
+    if (channels := deviation.shape[-1]) is UNKNOWN or channels > limits.FOLDING_GROWTH:
+        return Skip("the number of channels is unknown, or too large to store a scale for each")
     gamma, beta = (g.constant(np.full(channels, value, deviation.dtype)) for value in (1, 0))
     return g.add(LayerNorm(epsilon, centered=x is not None), x or deviation, gamma, beta)
 

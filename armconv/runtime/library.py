@@ -37,6 +37,8 @@ _SIGNATURES = {
     "armconv_instruction_set": (c_char_p, []),
     "armconv_model_open_program": (c_int, [Memory, POINTER(Memory), c_size_t, Memory, POINTER(c_void_p)]),
     "armconv_model_close": (None, [c_void_p]),
+    "armconv_input_count": (c_size_t, [c_void_p]),
+    "armconv_input": (POINTER(TensorDescription), [c_void_p, c_size_t]),
     "armconv_output_count": (c_size_t, [c_void_p]),
     "armconv_output": (POINTER(TensorDescription), [c_void_p, c_size_t]),
     "armconv_output_length": (ctypes.c_int64, [c_void_p, c_size_t]),

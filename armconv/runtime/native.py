@@ -8,10 +8,11 @@ from ctypes import c_void_p
 
 import numpy as np
 
-from armconv.graph import Array, Node
+from armconv.errors import ModelError
+from armconv.graph import Array, DType, Node, TensorType
 from armconv.program.views import DataType
 from armconv.runtime.backend import Segment
-from armconv.runtime.library import Memory, check, instruction_set, library
+from armconv.runtime.library import Memory, TensorDescription, check, instruction_set, library
 from armconv.runtime.lowering import lower, obstacle
 from armconv.serializer.acnn import Executable, constant_key
 
@@ -93,7 +94,14 @@ class NativeModel:
         count = library().armconv_output_count(self.handle)
         ports = [library().armconv_output(self.handle, index)[0] for index in range(count)]
         self.bounded_axes = {index: port.bounded_axis for index, port in enumerate(ports) if port.bounded_axis >= 0}
-        self.output_types = [(tuple(port.shape[: port.rank]), DataType(port.type).dtype) for port in ports]
+        self.output_types = list(map(_shape_and_type, ports))
+
+    def require_ports(self, inputs: Sequence[TensorType], output_count: int) -> None:
+        """The library is given bare addresses, so a program that expects other inputs would read past them."""
+        count = library().armconv_input_count(self.handle)
+        own = [_shape_and_type(library().armconv_input(self.handle, index)[0]) for index in range(count)]
+        if own != [(type.dims, type.dtype) for type in inputs] or output_count != len(self.output_types):
+            raise ModelError("its program and its graph have different inputs or outputs; convert the model again")
 
     def new_outputs(self) -> list[Array]:
         return [np.empty(shape, dtype) for shape, dtype in self.output_types]
@@ -121,6 +129,10 @@ class NativeModel:
                 check(library().armconv_run_steps(*arguments, step, step + 1))
                 yield arena
             self._trim(context, outputs)
+
+
+def _shape_and_type(port: TensorDescription) -> tuple[tuple[int, ...], DType]:
+    return tuple(port.shape[: port.rank]), DataType(port.type).dtype
 
 
 def _close_model(handle: c_void_p, _constants_kept_until_now: object) -> None:

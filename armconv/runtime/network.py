@@ -71,7 +71,8 @@ class Network:
         self._fixed: Runner | None = None
         first = self.backends[0]
         if stored.executable and isinstance(first, NativeBackend) and not self._stateful:
-            self._fixed = first.load(stored.executable)
+            self._fixed = program = first.load(stored.executable)
+            program.require_ports(list(self._types.values()), len(self._output_names))
             self._planner.fallbacks = []
         elif all(x.type.is_static for x in graph.inputs.values()):
             self._fixed = self._plan_for(())

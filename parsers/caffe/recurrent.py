@@ -4,14 +4,13 @@ import math
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, ShapeError
 from armconv.graph import FLOAT32, Array, Tensor
 from armconv.layers import Dense
 from armconv.parsers.caffe.registry import NetBuilder, caffe_layer, sizes
 from armconv.parsers.caffe.text import Positive
 from armconv.parsers.caffe.weights import ZEROS, Filler
-
-MAX_TIME_STEPS = 4096
 
 
 @caffe_layer("LSTM", "RNN", slot="recurrent_param")
@@ -31,8 +30,7 @@ def recurrent(
     if x.rank < 2 or continues.shape != x.shape[:2]:
         raise ShapeError(f"the flags are {continues.type}, but need the time and batch axes of {x.type}")
     steps, batch, *features = sizes(x)
-    if steps > MAX_TIME_STEPS:
-        raise ModelError(f"{steps} time steps are more than the limit of {MAX_TIME_STEPS}")
+    limits.TIME_STEPS.check(steps, f"a sequence of {steps}")
     static_count = len(rest) - state_count * expose_hidden
     if static_count not in (0, 1):
         raise ModelError(f"the layer cannot take {2 + len(rest)} bottoms")

@@ -6,6 +6,7 @@ from enum import Enum
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, ShapeError, UnsupportedError
 from armconv.graph import FLOAT32, INT64, Tensor
 from armconv.layers import Pool, Resize, ScatterND, TopK, Window
@@ -100,6 +101,7 @@ def _positions_of_maxima(g: NetBuilder, x: Tensor, window: Window, shape: tuple[
 def pyramid(g: NetBuilder, x: Tensor, *, pyramid_height: Positive, pool: PoolMethod = PoolMethod.MAX) -> Tensor:
     image, levels = np.array(image_sizes(x)[2:]), []
     for level in range(pyramid_height):
+        limits.WINDOW_CELLS.check(2**level, f"level {level}")
         kernel = -(-image // 2**level)
         pads = (kernel * 2**level - image + 1) // 2
         levels.append(_pooled(g, x, pool, _window(kernel.tolist(), kernel.tolist(), pads.tolist())))

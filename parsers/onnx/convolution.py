@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ShapeError, UnsupportedError
 from armconv.graph import INT64, Tensor
 from armconv.graph.shapes import is_static
@@ -149,6 +150,8 @@ def import_max_pool(
 def _positions_of_maxima(g: Builder, x: Tensor, window: Window, column_major: bool) -> Tensor:
     if not is_static(sizes := x.shape[2:]) or len(sizes) != window.rank:
         raise UnsupportedError("indices of an input whose size is not fixed")
+    windows = math.prod(window.output_size(*axis) for axis in enumerate(sizes))
+    limits.TABLE.check(windows * math.prod(map(max, window.extents, window.strides)), "the list of indices")
     cells = np.arange(area := math.prod(sizes))
     taps = np.stack([tap[0, ..., 0] for _, tap in window.taps(cells.reshape(1, *sizes, 1), -1)], axis=-1)
     # Padding repeats the window's last real cell, so it never changes which cell is the first maximum.

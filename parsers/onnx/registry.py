@@ -15,6 +15,7 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ModelError, ShapeError, UnsupportedError
 from armconv.graph import UNKNOWN, Array, Tensor
 from armconv.layers import Builder, Size
@@ -140,6 +141,7 @@ def sizes_of(g: Builder, x: Tensor, count: int | None = None) -> list[Size]:
         raise UnsupportedError("a list of sizes whose length is computed at run time")
     if count is not None and length != count:
         raise ShapeError(f"{count} values are needed, not {x.type}")
+    limits.PIECES.check(length, f"a list of {length} sizes")
     if x.data is not None:
         return list(x.data.ravel().tolist())
     flat = g.reshape(g.vector(x), [length])

@@ -58,7 +58,11 @@ class _Reader:
             raise ModelError(f"the schema version is {self.model.Version()}, but TFLite models have version 3")
         if not self.model.SubgraphsLength():
             raise ModelError("the model has no graph")
-        return [self._subgraph(subgraph) for subgraph in _tables(self.model, "Subgraphs")]
+        subgraphs = _tables(self.model, "Subgraphs")
+        # Each entry of a list takes four bytes, unless lists are shared to make a small file unfold.
+        if sum(table.TensorsLength() + table.OperatorsLength() for table in subgraphs) > len(self.contents) // 4:
+            raise ModelError(_DAMAGED)
+        return list(map(self._subgraph, subgraphs))
 
     def _stored(self, inside: Any, offset: int, size: int) -> Array:
         """Bytes that lie in the FlatBuffer, or after it in a model too large for one."""

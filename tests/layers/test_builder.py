@@ -31,7 +31,7 @@ def test_shorthands_match_numpy(build, expected, declared):
 def test_constants_fold_unless_they_would_grow_huge():
     g = Builder()
     assert g.binary("add", g.constant([1, 2]), 3).data.tolist() == [4, 5]
-    assert g.expand(g.constant(1.0), [10**6, 10**6]).data is None
+    assert g.expand(g.constant(1.0), [10**4, 10**4]).data is None
 
 
 def test_known_sizes_pass_through_shape_arithmetic():

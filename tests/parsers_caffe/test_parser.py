@@ -110,7 +110,7 @@ def test_random_fillers_are_seeded_and_warned_of(run):
         (layer("ReLU", "relu_param { negative_slope: steep }"), None, "cannot be 'steep'"),
         (layer("PReLU"), {"PReLU": [normal(5)]}, r"needs \[4\]"),
         (layer("BatchNorm"), {"other": [normal(5)]}, "nothing under this name"),
-        (layer("InnerProduct", "inner_product_param { num_output: 2000000000 }"), None, "generated values"),
+        (layer("InnerProduct", "inner_product_param { num_output: 2000000000 }"), None, "does not hold"),
     ],
 )
 def test_bad_nets_name_the_cause(run, text, blobs, cause):

@@ -42,7 +42,7 @@ def test_invalid_graph(tmp_path, nodes, message):
 
 def test_recursive_function(tmp_path):
     text = '(float x) => (float y) { y = local.F(x) } <domain: "local"> F (x) => (y) { y = local.F(x) }'
-    with pytest.raises(ModelError, match="nest deeper"):
+    with pytest.raises(ModelError, match="call itself"):
         parsed(tmp_path, text)
 
 

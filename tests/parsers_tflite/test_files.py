@@ -135,7 +135,7 @@ def huge_variable():
         (Model([Op("ADD", [X, None])]), ModelError, "input 'b' is missing"),
         (Model([Op("NEG", [X], [out(np.int32)])]), ModelError, "declared as int32"),
         (Model([Op("NEG", [out()])]), ModelError, "no earlier operator writes it"),
-        (Model([Op("NEG", [const(X, shape=HUGE)])]), ModelError, "32 bytes cannot hold"),
+        (Model([Op("NEG", [const(X, shape=[100, 100])])]), ModelError, "32 bytes cannot hold"),
         (sparse(X, HUGE, [0, 1], None, HUGE), ModelError, "past the limit"),
         (huge_variable(), ModelError, "past the limit"),
     ],

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from armconv import limits
+from armconv.errors import located
 from armconv.graph import FLOAT32, UNKNOWN, Array, Graph, Node, Tensor
 from armconv.layers import Binary, Unary, bind
 from armconv.program.program import Count, Port, Program, Space
@@ -58,7 +59,8 @@ def lower(segment: Segment, port_names: Sequence[str] = ()) -> Lowered:
         e.absorbed, outputs = absorbed, (absorbed or [node])[-1].outputs
         e.sources = tuple(dict.fromkeys(name for part in (node, *absorbed) for name in part.sources or [part.name]))
         if any(y.type.size != 0 for y in outputs):
-            RULES[type(node.layer)].lower(e, node.layer, node)
+            with located(f"layer {node.name!r}"):
+                RULES[type(node.layer)].lower(e, node.layer, node)
         else:
             for y in outputs:
                 e.write(y)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from armconv import limits
 from armconv.graph import FLOAT32, Node
 from armconv.layers import BatchNorm, Binary, Cast, LocalResponseNorm, Select, Unary
 from armconv.program.steps import Apply, Elementwise, Function, Scalar, Target
@@ -84,6 +85,7 @@ def lower_local_response_norm(e: Emitter, layer: LocalResponseNorm, node: Node) 
     x = e.rows(e.read(node.inputs[0]))
     channels = x.shape[-1]
     before, after = min(layer.before, channels), min(layer.after, channels)
+    limits.PIECES.check(before + 1 + after, "the number of neighbouring channels")
     squares = e.new((*x.shape[:-1], before + channels + after))
     neighbours = [squares.sliced(-1, slice(shift, shift + channels)) for shift in range(before + 1 + after)]
     e.copy(e.constant(0, FLOAT32), squares)

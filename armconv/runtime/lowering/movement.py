@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from armconv import limits
 from armconv.graph import Array, Node, Tensor
 from armconv.graph.shapes import inverse_permutation
 from armconv.layers import Concat, Expand, Pad, Reshape, Slice, Squeeze, Transpose, Unsqueeze
@@ -100,6 +101,7 @@ def lower_pad(e: Emitter, layer: Pad, node: Node) -> None:
     if layer.mode != "constant":
         x = _cropped(e.read(node.inputs[0]), np.maximum(-widths, 0))
         for axis in np.flatnonzero(widths.max(axis=1, initial=0)).tolist():
+            limits.TABLE.check(node.output.type.static_shape[axis], "a padded axis")
             x = emit_gather(e, x, axis, np.pad(np.arange(x.shape[axis]), np.maximum(widths[axis], 0), layer.mode))
         e.views[node.output] = x
         return

@@ -1,0 +1,78 @@
+"""Malformed models of the kinds that fuzzing has turned up."""
+
+from dataclasses import replace
+
+import flatbuffers
+import numpy as np
+import pytest
+import tflite
+
+import armconv
+from armconv.graph import TensorType
+from armconv.layers import Unary
+from armconv.runtime import deploy
+from armconv.serializer.acnn import StoredNetwork, write_acnn
+from tests.parsers_onnx.models import model_of, saved
+from tests.support import graph_of
+
+
+def test_an_opset_that_onnx_cannot_count_to(tmp_path):
+    model = model_of("(float[1, 2, 2, 2] x) => (float[n] y) { y = MeanVarianceNormalization(x) }", opset=2**40)
+    with pytest.warns(match="opset"):
+        assert armconv.load(saved(tmp_path, model)).outputs[0].shape == (1, 2, 2, 2)
+
+
+@pytest.mark.parametrize("layer", [Unary(""), Unary(3), Unary("clip", None), Unary("clip", (1.0,))], ids=repr)
+def test_a_stored_attribute_of_the_wrong_type(tmp_path, layer):
+    graph = graph_of(lambda g, x: g.unary("relu", x), (2,))
+    graph.nodes()[0].layer = layer
+    write_acnn(tmp_path / "net.acnn", StoredNetwork(graph))
+    with pytest.raises(armconv.ModelError, match="no Unary whose"):
+        armconv.load(tmp_path / "net.acnn")
+
+
+@pytest.mark.parametrize("inputs", [[(2,)], [TensorType(np.dtype(np.int8), (9,))], [(9,), (9,)]], ids=str)
+def test_a_program_made_for_another_graph(tmp_path, inputs):
+    stored = deploy(graph_of(lambda g, x: x, (9,)))
+    write_acnn(tmp_path / "net.acnn", replace(stored, graph=graph_of(lambda g, x, *_: x, *inputs)))
+    with pytest.raises(armconv.ModelError, match="different inputs"):
+        armconv.load(tmp_path / "net.acnn")
+
+
+def test_a_tflite_file_whose_subgraphs_share_their_tensors(tmp_path):
+    builder = flatbuffers.Builder()
+
+    def table(kind, **fields):
+        getattr(tflite, f"{kind}Start")(builder)
+        for name, value in fields.items():
+            getattr(tflite, f"{kind}Add{name}")(builder, value)
+        return builder.EndObject()
+
+    def repeated(offset, count=2000):
+        builder.StartVector(4, count, 4)
+        for _ in range(count):
+            builder.PrependUOffsetTRelative(offset)
+        return builder.EndVector()
+
+    subgraph = table("SubGraph", Tensors=repeated(table("Tensor")))
+    builder.Finish(table("Model", Version=3, Subgraphs=repeated(subgraph)), b"TFL3")
+    (tmp_path / "net.tflite").write_bytes(builder.Output())
+    with pytest.raises(armconv.ModelError, match="damaged"):
+        armconv.load(tmp_path / "net.tflite")
+
+
+@pytest.mark.parametrize(
+    ("x", "node"),
+    [
+        ("1, 1, 9000, 9000", "y = AveragePool<kernel_shape = [3, 3], pads = [1, 1, 1, 1]>(x)"),
+        ("1, 1, 9000, 9000", "z, y = MaxPool<kernel_shape = [3, 3]>(x)"),
+        ("1, 1000000, 1, 1", "y = LRN<size = 999999>(x)"),
+        ("1, 1, 2, 2", "y = ConvTranspose<strides = [4000, 4000]>(x, w)"),
+        ("1, 1, 2", 'y = Pad<mode = "edge">(x, pads)'),
+    ],
+)
+def test_one_layer_cannot_demand_unbounded_work(tmp_path, x, node):
+    constants = {"w": np.ones((1, 1, 2, 2), np.float32), "pads": np.array([0] * 5 + [2**30])}
+    model = model_of(f"(float[{x}] x) => (float[n] y) {{ {node} }}", constants=constants)
+    with pytest.raises(armconv.ModelError, match="past the limit"):
+        armconv.load(saved(tmp_path, model))
