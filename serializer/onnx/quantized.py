@@ -1,5 +1,7 @@
 """Quantised layers as QDQ: a float operator between DequantizeLinear and QuantizeLinear."""
 
+import math
+
 import numpy as np
 
 from armconv.errors import UnsupportedError
@@ -145,11 +147,16 @@ def _steps(g: Translator, x: Tensor, dtype: DType, *live: Tensor) -> Tensor:
 def _sums(g: Translator, layer: QuantizedWeighted, x: Tensor, weights: Tensor, bias: Tensor, *live: Tensor) -> Tensor:
     """These must be exact, and ONNX convolves only floats."""
     dtype = INT32 if isinstance(layer.layer, Dense) else FLOAT32
-    if dtype == FLOAT32:
-        filters = None if weights.data is None else np.abs(centered(weights.data, weights.quant))
-        if filters is None or filters.reshape(len(filters), -1).sum(1).max() * 256**x.dtype.itemsize > 2**24:
-            raise UnsupportedError("with integer sums beyond the precision of float32")
+    if dtype == FLOAT32 and _largest_sum(x, weights) > 2**24:
+        raise UnsupportedError("with integer sums beyond the precision of float32")
     zero_points = quantization_of(weights).arrays(weights.rank)[1]
     operands = _steps(g, x, dtype, *live), g.binary("sub", g.cast(weights, dtype), zero_points)
     sums = g.add(layer.layer, *operands, g.expand(g.constant(0, dtype), [g.dim(bias, 0)]))
     return g.binary("add", g.cast(sums, INT32), g.cast(bias, INT32))
+
+
+def _largest_sum(x: Tensor, weights: Tensor) -> int:
+    filters, *window = weights.type.static_shape
+    if weights.data is None:
+        return math.prod(window) << 8 * (x.dtype.itemsize + weights.dtype.itemsize)
+    return int(np.abs(centered(weights.data, weights.quant)).reshape(filters, -1).sum(1).max()) << 8 * x.dtype.itemsize

@@ -2,7 +2,7 @@
 
 from functools import partial, reduce
 
-from armconv.graph import INT64, Tensor
+from armconv.graph import BOOL, INT64, Tensor
 from armconv.layers import (
     BatchNorm,
     CumSum,
@@ -49,18 +49,39 @@ def reduction(g: Translator, layer: Reduce, x: Tensor) -> Tensor:
     if x.dtype.kind != "f" and layer.op == "mean":
         count = g.size_product([g.dim(x, axis) for axis in layer.axes])
         return g.binary("div", g.reduce("sum", g.cast(x, INT64), layer.axes), count)
-    return g.add(layer, g.cast(x, INT64)) if is_narrow(x) else g.op(layer.kind, x, g.vector(layer.axes))
+    is_extreme = layer.op in ("max", "min")
+    if x.dtype == BOOL:  # Runtimes refuse an empty set of booleans, but not of bytes.
+        return g.add(layer, g.cast(x, "uint8"))
+    if x.dtype == "uint64" and is_extreme:
+        return _unsigned(g, g.add(layer, _signed(g, x)))
+    if x.dtype == "uint64" or (is_narrow(x) and not (is_extreme and x.dtype.itemsize == 1)):
+        return g.add(layer, g.cast(x, INT64))
+    return g.op(layer.kind, x, g.vector(layer.axes))
+
+
+def _signed(g: Translator, x: Tensor) -> Tensor:
+    """uint64, which runtimes cannot reduce or rank, as int64 in the same order."""
+    return g.cast(g.binary("xor", x, 2**63), INT64)
+
+
+def _unsigned(g: Translator, x: Tensor) -> Tensor:
+    return g.binary("xor", g.cast(x, "uint64"), 2**63)
 
 
 @translates(CumSum)
 def running_total(g: Translator, layer: CumSum, x: Tensor) -> Tensor:
-    return g.add(layer, g.widened(x)) if is_narrow(x) else g.op("CumSum", x, g.constant(layer.axis, INT64))
+    if is_narrow(x) or x.dtype == "uint64":
+        return g.add(layer, g.cast(x, INT64))
+    return g.op("CumSum", x, g.constant(layer.axis, INT64))
 
 
 @translates(TopK)
 def top_k(g: Translator, layer: TopK, x: Tensor, k: Tensor) -> Results:
     if is_narrow(x):
         return g.add_many(layer, g.widened(x), k)
+    if x.dtype == "uint64":
+        values, indices = g.add_many(layer, _signed(g, x), k)
+        return _unsigned(g, values), indices
     if layer.prefer_last:
         values, indices = g.add_many(TopK(layer.axis, layer.largest), g.flip(x, layer.axis), k)
         return values, g.binary("sub", g.size_op("sub", g.dim(x, layer.axis), 1), indices)

@@ -13,6 +13,7 @@ from armconv.serializer.onnx.translator import Translator, translates
 from armconv.serializer.onnx.windows import (
     Border,
     borders_of,
+    fixed_pads,
     geometry_attributes,
     padded,
     padding_attributes,
@@ -32,6 +33,8 @@ def _on_planes(g: Translator, name: str, x: Tensor, parameters: list[Tensor], at
 def _filter(
     g: Translator, layer: Filter, x: Tensor, weights: Tensor, bias: Tensor, padding: dict[str, object]
 ) -> Tensor:
+    if x.dtype.kind != "f":
+        raise UnsupportedError("on plain integers")
     attributes = geometry_attributes(layer.window) | padding | {"group": layer.groups}
     return activated(
         g, layer, _on_planes(g, layer.kind, x, [weights] if is_zero(bias) else [weights, bias], attributes)
@@ -79,15 +82,10 @@ def pool(g: Translator, layer: Pool, x: Tensor) -> Tensor:
 
 def _is_wide(layer: Pool, borders: list[Border]) -> bool:
     """Whether a window may meet nothing but padding, where runtimes refuse or disagree."""
-    return any(
-        isinstance(before, int)
-        and isinstance(after, int)
-        and isinstance(overhang, int)
-        and max(before, after + overhang) >= (kernel if dilation == 1 else 1)
-        for (before, after, overhang), kernel, dilation in zip(
-            borders, layer.window.kernel, layer.window.dilations, strict=True
-        )
+    limits = (
+        k if dilation == 1 else 1 for k, dilation in zip(layer.window.kernel, layer.window.dilations, strict=True)
     )
+    return any(max(pair) >= limit for pair, limit in zip(fixed_pads(borders) or (), limits, strict=False))
 
 
 def _pool_after_padding(g: Translator, layer: Pool, x: Tensor, borders: list[Border]) -> Tensor:
@@ -132,7 +130,6 @@ def resize(g: Translator, layer: Resize, x: Tensor, target: Tensor) -> Tensor:
         x,
         *[None] * (1 if scaled else 2),
         g.concat(parts, 0),
-        type=None,
         mode=layer.mode,
         coordinate_transformation_mode=layer.coordinates,
         nearest_mode=layer.nearest if layer.mode == "nearest" else None,

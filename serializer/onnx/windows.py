@@ -52,10 +52,15 @@ def _computed_border(g: Builder, window: Window, axis: int, size: Tensor) -> Bor
     return Border(before, after, overhang)
 
 
+def fixed_pads(borders: Sequence[Border]) -> list[tuple[int, int]] | None:
+    """The whole of each border as (before, after), unless a run decides one."""
+    pairs = [(b, a + o) for b, a, o in borders if isinstance(b, int) and isinstance(a, int) and isinstance(o, int)]
+    return pairs if len(pairs) == len(borders) else None
+
+
 def padding_attributes(window: Window, borders: Sequence[Border]) -> dict[str, object] | None:
     """What has an ONNX operator pad by the whole of each border, if attributes can say it."""
-    pairs = [(b, a + o) for b, a, o in borders if isinstance(b, int) and isinstance(a, int) and isinstance(o, int)]
-    if len(pairs) == window.rank:
+    if pairs := fixed_pads(borders):
         pads = tuple(width for side in zip(*pairs, strict=True) for width in side)
         return {"pads": pads if any(pads) else None} if min(pads) >= 0 else None
     # Runtimes refuse or disagree on automatic padding with dilation, or where windows skip cells.

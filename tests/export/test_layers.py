@@ -27,6 +27,7 @@ from armconv.layers import (
     Pool,
     Range,
     Resize,
+    TopK,
     Weighted,
     Window,
 )
@@ -66,8 +67,10 @@ def test_integers_wherever_onnx_defines_the_result(dtype, path):
         results = [g.binary(op, a, b if "shift" in op else signed) for op in get_args(BinaryOp) if op != "atan2"]
         results += [g.unary(op, a, 1, 50) for op in ("abs", "sign", "not", "clip")]
         results += [g.reduce(op, a, [0]) for op in ("sum", "mean", "prod", "min", "max")]
+        results += g.add_many(TopK(1), a, g.vector([4]))
         less = g.binary("less", a, b)
         flags = [g.unary("not", less), g.binary("xor", less, True), g.reduce("max", less, [1])]
+        flags += [g.reduce("max", g.slice(less, 0, 0, 0), [0])]
         return [*results, *flags, g.select(less, a, b), g.add(CumSum(1), a), g.matmul(a, b), g.add(NonZero(), less)]
 
     assert_builds_and_exports(build, path, a, b, signed)

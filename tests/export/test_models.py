@@ -13,12 +13,12 @@ from tests.support import CORPUS, assert_close, needs_corpus
 from tests.test_samples import MODELS, SAMPLES
 
 
-@pytest.mark.parametrize("route", ["optimised", "as parsed", "through acnn"])
+@pytest.mark.parametrize("route", ["optimised", "as parsed", ".acnn", ".armnn"])
 @pytest.mark.parametrize("name", MODELS)
 def test_samples(name, route, path):
     (oracle, shape), source = MODELS[name], SAMPLES / name
-    if route == "through acnn":
-        source = armconv.convert(source, path.with_suffix(".acnn")).output
+    if route.startswith("."):
+        source = armconv.convert(source, path.with_suffix(route)).output
     armconv.convert(source, path, optimize=route != "as parsed")
     image = np.load(SAMPLES / "held_out.npz")["image"][0].reshape(shape)
     assert_close(run_exported(path, {"image": image})["probabilities"], oracle(SAMPLES / name)(image))

@@ -33,6 +33,15 @@ def test_a_convolution_has_the_pattern_that_runtimes_fuse(path):
     assert (operators(path)["QuantizeLinear"], operators(path)["Transpose"]) == (1, 2)
 
 
+def test_integer_sums_that_float32_cannot_hold_are_refused(path):
+    net = Network()
+    net.reference(
+        path.parent, net.ConvInteger(net.feed(net.integers(np.uint8, 1, 99, 3, 3)), net.integers(np.uint8, 2, 99, 3, 3))
+    )
+    with pytest.raises(armconv.UnsupportedError, match="beyond the precision of float32"):
+        armconv.convert(path.with_name("model.onnx"), path)
+
+
 @pytest.mark.parametrize("optimize", [False, True])
 @pytest.mark.parametrize("operator", ["ConvInteger", "MatMulInteger"])
 def test_dynamic_quantisation_and_integer_sums(operator, optimize, path):
