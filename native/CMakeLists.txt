@@ -5,6 +5,7 @@ if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
 option(ARMCONV_WERROR "Treat warnings as errors" OFF)
+option(ARMCONV_SANITIZE "Build for testing only: sanitizers, small limits, no checksum, AVX-512 tiles on any CPU" OFF)
 option(ARMCONV_STATIC_RUNNER "Link armconv-run statically, so that it runs on any Linux" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -20,32 +21,61 @@ if(CMAKE_SIZEOF_VOID_P EQUAL 4)
   add_compile_definitions(_FILE_OFFSET_BITS=64)
 endif()
 
+if(ARMCONV_SANITIZE)
+  add_compile_definitions(ARMCONV_SANITIZE)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=address,undefined)
+endif()
+
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.cpp)
 add_library(armconv_core OBJECT ${sources})
 # Only the kernels are hot. Everything else rounds after every operation, so that all CPUs agree on it.
-target_compile_options(armconv_core PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>)
+target_compile_options(armconv_core PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>
+                                            $<$<BOOL:${ARMCONV_SANITIZE}>:-fsanitize=fuzzer-no-link>)
 set(objects $<TARGET_OBJECTS:armconv_core>)
 
-# Compile the one source of the float kernels for an instruction set.
-macro(add_float_kernels isa lanes registers)
-  add_library(armconv_${isa} OBJECT kernels/float_kernels.cpp)
-  target_compile_definitions(armconv_${isa} PRIVATE ARMCONV_ISA=${isa} ARMCONV_LANES=${lanes}
-                                                    ARMCONV_REGISTERS=${registers})
+# Compile one source of kernels for an instruction set.
+macro(add_kernels kind isa lanes registers)
+  add_library(armconv_${kind}_${isa} OBJECT kernels/${kind}_kernels.cpp)
+  target_compile_definitions(armconv_${kind}_${isa} PRIVATE ARMCONV_ISA=${isa} ARMCONV_LANES=${lanes}
+                                                            ARMCONV_REGISTERS=${registers})
   # GCC's first scheduling pass hoists loads until the accumulators spill.
-  target_compile_options(armconv_${isa} PRIVATE -ffp-contract=fast $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> ${ARGN})
-  list(APPEND objects $<TARGET_OBJECTS:armconv_${isa}>)
+  target_compile_options(armconv_${kind}_${isa} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-fno-schedule-insns> ${ARGN})
+  list(APPEND objects $<TARGET_OBJECTS:armconv_${kind}_${isa}>)
 endmacro()
 
-add_float_kernels(generic 4 16 -DARMCONV_PORTABLE)
+macro(add_float_kernels)
+  add_kernels(float ${ARGV} -ffp-contract=fast)
+endmacro()
+
+macro(add_int8_kernels)
+  add_kernels(int8 ${ARGV} -ffp-contract=off)
+endmacro()
+
+# Every aarch64 CPU has NEON, so the small static build leaves out the portable kernels there.
+if(ARMCONV_STATIC_RUNNER AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64" AND CMAKE_SIZEOF_VOID_P EQUAL 8)
+  set_source_files_properties(src/cpu.cpp PROPERTIES COMPILE_DEFINITIONS ARMCONV_NEON_ONLY)
+else()
+  add_float_kernels(generic 4 16 -DARMCONV_PORTABLE)
+  add_int8_kernels(generic 4 16 -DARMCONV_PORTABLE)
+endif()
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_float_kernels(avx2 8 16 -mavx2 -mfma)
-  add_float_kernels(avx512 16 32 -mavx512f -mfma)
+  add_float_kernels(avx512 16 32 -mfma $<IF:$<BOOL:${ARMCONV_SANITIZE}>,-mavx2,-mavx512f>)
+  add_int8_kernels(avx2 8 16 -mavx2)
+  add_int8_kernels(emulatedvnni 8 16 -mavx2 -DARMCONV_VNNI)
+  add_int8_kernels(avxvnni 8 16 -mavx2 -mavxvnni -DARMCONV_VNNI)
+  add_int8_kernels(avx512vnni 8 32 -mavx512vl -mavx512bw -mavx512vnni -DARMCONV_VNNI)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|aarch64)" AND CMAKE_SIZEOF_VOID_P EQUAL 4)
   # NEON flushes denormals here, so GCC uses it only if told that math may be unsafe. Nothing else may be.
   set(neon_floats -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros)
   add_float_kernels(neon 4 16 -march=armv7-a -mfpu=neon-vfpv4 "$<$<CXX_COMPILER_ID:GNU>:${neon_floats}>")
+  add_int8_kernels(neon 4 16 -march=armv7-a -mfpu=neon-vfpv4 -DARMCONV_PORTABLE)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
   add_float_kernels(neon 4 32)
+  add_int8_kernels(neon 4 32)
+  add_int8_kernels(dotprod 4 32 -march=armv8.2-a+dotprod)
+  add_int8_kernels(i8mm 4 32 -march=armv8.2-a+i8mm)
 endif()
 
 add_library(armconv SHARED ${objects})
@@ -59,7 +89,13 @@ add_executable(armconv-run ${runner_sources})
 target_compile_options(armconv-run PRIVATE $<$<CONFIG:Release>:-Os>)
 target_link_libraries(armconv-run PRIVATE armconv_static)
 if(ARMCONV_STATIC_RUNNER)
-  target_link_options(armconv-run PRIVATE -static LINKER:--gc-sections)
+  # The runner catches every exception, so it does without the large handler that would name an uncaught one.
+  target_link_options(armconv-run PRIVATE -static LINKER:--gc-sections,--undefined=abort
+                                          LINKER:--defsym=_ZN9__gnu_cxx27__verbose_terminate_handlerEv=abort)
+endif()
+
+if(ARMCONV_SANITIZE)
+  include(checks/checks.cmake)
 endif()
 
 if(SKBUILD)

@@ -2,9 +2,40 @@
 
 from dataclasses import dataclass
 from enum import IntEnum
+from typing import TypeAlias
 
-from armconv.program.steps import Operation
+from armconv.program import integer_steps, steps
 from armconv.program.views import DataType, View
+
+Operation: TypeAlias = (
+    steps.Convolve
+    | steps.Pooling
+    | steps.Chain
+    | steps.Multiply
+    | steps.Attend
+    | steps.Elementwise
+    | steps.Scalar
+    | steps.Copy
+    | steps.Fold
+    | steps.Softmax
+    | steps.Normalize
+    | steps.Resample
+    | steps.Pick
+    | steps.Put
+    | steps.Rank
+    | steps.Suppress
+    | steps.DetectFromPriors
+    | steps.DetectFromAnchors
+    | integer_steps.IntegerConvolve
+    | integer_steps.IntegerPooling
+    | integer_steps.IntegerBinary
+    | integer_steps.IntegerSoftmax
+    | integer_steps.Requantize
+    | integer_steps.ToBytes
+    | integer_steps.FromBytes
+    | integer_steps.ToBytesDynamically
+    | integer_steps.Translate
+)
 
 
 class Space(IntEnum):

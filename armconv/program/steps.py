@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import TypeAlias
 
 from armconv.program.views import View
 
@@ -320,25 +319,3 @@ class DetectFromAnchors:
     labels: View
     best_scores: View
     count: View
-
-
-Operation: TypeAlias = (
-    Convolve
-    | Pooling
-    | Chain
-    | Multiply
-    | Attend
-    | Elementwise
-    | Scalar
-    | Copy
-    | Fold
-    | Softmax
-    | Normalize
-    | Resample
-    | Pick
-    | Put
-    | Rank
-    | Suppress
-    | DetectFromPriors
-    | DetectFromAnchors
-)

@@ -48,7 +48,7 @@ const char* armconv_last_error() { return last_error; }
 
 const char* armconv_instruction_set() {
   const char* name = nullptr;
-  guarded(true, [&] { name = select_kernels().name; });
+  guarded(true, [&] { name = selected_level(); });
   return name;
 }
 

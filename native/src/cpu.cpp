@@ -1,6 +1,9 @@
 #include "cpu.h"
 
 #include <sched.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 #if defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -21,6 +24,14 @@ namespace generic { extern const Kernels kKernels; }
 namespace avx2 { extern const Kernels kKernels; }
 namespace avx512 { extern const Kernels kKernels; }
 namespace neon { extern const Kernels kKernels; }
+namespace generic { extern const IntegerKernels kIntegerKernels; }
+namespace avx2 { extern const IntegerKernels kIntegerKernels; }
+namespace emulatedvnni { extern const IntegerKernels kIntegerKernels; }
+namespace avxvnni { extern const IntegerKernels kIntegerKernels; }
+namespace avx512vnni { extern const IntegerKernels kIntegerKernels; }
+namespace neon { extern const IntegerKernels kIntegerKernels; }
+namespace dotprod { extern const IntegerKernels kIntegerKernels; }
+namespace i8mm { extern const IntegerKernels kIntegerKernels; }
 // clang-format on
 
 namespace {
@@ -28,21 +39,48 @@ namespace {
 struct Level {
   const char* name;
   bool is_present;
-  const Kernels* kernels;
+  const Kernels* kernels;  // Either may be null, which keeps those of a lower level.
+  const IntegerKernels* integer_kernels = nullptr;
+  bool is_by_name_only = false;
 };
+
+#if defined(__x86_64__)
+// Asked once, since a virtual machine traps the instruction.
+bool has_avx_vnni() {
+  static const bool is_present = [] {
+    unsigned eax, ebx, ecx, edx;
+    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax >> 4 & 1;
+  }();
+  return is_present;
+}
+#endif
 
 // In rising order.
 std::vector<Level> levels() {
-  std::vector<Level> all{{"generic", true, &generic::kKernels}};
+  std::vector<Level> all;
+#if !defined(ARMCONV_NEON_ONLY)
+  all.push_back({"generic", true, &generic::kKernels, &generic::kIntegerKernels});
+#endif
 #if defined(__x86_64__)
   const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  all.push_back({"avx2", has_avx2, &avx2::kKernels});
-  all.push_back({"avx512", has_avx2 && __builtin_cpu_supports("avx512f"), &avx512::kKernels});
+  all.push_back({"avx2", has_avx2, &avx2::kKernels, &avx2::kIntegerKernels});
+  all.push_back({"emulatedvnni", has_avx2, nullptr, &emulatedvnni::kIntegerKernels, true});
+  all.push_back({"avxvnni", has_avx2 && has_avx_vnni(), nullptr, &avxvnni::kIntegerKernels});
+  all.push_back({"avx512", has_avx2 && (kSanitized || __builtin_cpu_supports("avx512f")), &avx512::kKernels});
+  const bool has_vnni =
+      __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
+  all.push_back({"avx512vnni", has_avx2 && has_vnni, nullptr, &avx512vnni::kIntegerKernels});
 #elif defined(__aarch64__)
-  all.push_back({"neon", true, &neon::kKernels});
+  all.push_back({"neon", true, &neon::kKernels, &neon::kIntegerKernels});
+#if defined(__linux__)
+  constexpr unsigned long kDotProduct = 1 << 20, kMatrixProduct = 1 << 13;  // Old headers lack their names.
+  all.push_back({"dotprod", bool(getauxval(AT_HWCAP) & kDotProduct), nullptr, &dotprod::kIntegerKernels});
+  all.push_back({"i8mm", bool(getauxval(AT_HWCAP2) & kMatrixProduct), nullptr, &i8mm::kIntegerKernels});
+#endif
 #elif defined(__arm__)
   constexpr unsigned long kNeonWithFma = HWCAP_ARM_NEON | HWCAP_ARM_VFPv4;
-  all.push_back({"neon", (getauxval(AT_HWCAP) & kNeonWithFma) == kNeonWithFma, &neon::kKernels});
+  all.push_back(
+      {"neon", (getauxval(AT_HWCAP) & kNeonWithFma) == kNeonWithFma, &neon::kKernels, &neon::kIntegerKernels});
 #endif
   return all;
 }
@@ -59,10 +97,9 @@ std::string read_text(const std::string& path) {
 // The tightest CPU quota of this process's cgroup and those above it, in whole CPUs.
 int cpu_quota(int cpus) {
   auto limit_to = [&](const std::string& quota_and_period) {
-    long quota, period;
-    if (std::sscanf(quota_and_period.c_str(), "%ld %ld", &quota, &period) == 2 && quota > 0 && period > 0) {
-      cpus = int(std::clamp<long>(quota / period, 1, cpus));
-    }
+    char* rest;
+    const long quota = std::strtol(quota_and_period.c_str(), &rest, 10), period = std::strtol(rest, nullptr, 10);
+    if (quota > 0 && period > 0) cpus = int(std::clamp<long>(quota / period, 1, cpus));
   };
   limit_to(read_text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + read_text("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
   const std::string groups = "\n" + read_text("/proc/self/cgroup");
@@ -97,21 +134,29 @@ uintptr_t float_mode() { return 0; }
 void set_float_mode(uintptr_t) {}
 #endif
 
-}  // namespace
-
-const Kernels& select_kernels() {
+Level select_level() {
   const char* variable = std::getenv("ARMCONV_ISA");
   const std::string cap = variable ? variable : "";
-  const Kernels* best = nullptr;
+  Level best{};
   std::string names;
   for (const Level& level : levels()) {
-    if (level.is_present) best = level.kernels;
-    if (cap == level.name) return *best;
+    if (level.is_present && (!level.is_by_name_only || cap == level.name)) {
+      best.name = level.name;
+      if (level.kernels) best.kernels = level.kernels;
+      if (level.integer_kernels) best.integer_kernels = level.integer_kernels;
+    }
+    if (cap == level.name) return best;
     names += std::string(names.empty() ? "" : ", ") + level.name;
   }
   if (!cap.empty()) throw Error(ARMCONV_BAD_INPUT, "ARMCONV_ISA is '" + cap + "'; choose from " + names);
-  return *best;
+  return best;
 }
+
+}  // namespace
+
+const Kernels& select_kernels() { return *select_level().kernels; }
+const IntegerKernels& select_integer_kernels() { return *select_level().integer_kernels; }
+const char* selected_level() { return select_level().name; }
 
 int usable_cpus() {
 #if defined(__linux__)

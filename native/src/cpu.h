@@ -3,12 +3,14 @@
 
 #include <cstdint>
 
-#include "kernels.h"
+#include "int8_kernels.h"
 
 namespace armconv {
 
 // The best kernels that the CPU runs, up to the level that ARMCONV_ISA names.
 const Kernels& select_kernels();
+const IntegerKernels& select_integer_kernels();
+const char* selected_level();
 
 // How many CPUs the process may keep busy, given its affinity and its cgroup's quota.
 int usable_cpus();

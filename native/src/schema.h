@@ -550,9 +550,219 @@ struct DetectFromAnchors {
   }
 };
 
+enum class Rounding : uint8_t {
+  kDouble,
+  kQ15,
+  kHalfAway,
+  kHalfEven,
+  kCount,
+};
+
+// Where integer results go: multiplied by a factor and rounded, plus the zero point, and clamped.
+//
+// `factors`, float64, and `exponents`, int32, have the view's shape. The factor is factors * 2**exponents. Under
+// DOUBLE and Q15 it is the rule's whole fraction and its power of two, and otherwise the exponents are zero.
+struct Requantized {
+  View view{};
+  View factors{};
+  View exponents{};
+  Rounding rounding{};
+  int64_t zero_point{};
+  int64_t low{};
+  int64_t high{};
+
+  void read(const flat::Table& table) {
+    table.read(0, view);
+    table.read(1, factors);
+    table.read(2, exponents);
+    table.read(3, rounding);
+    table.read(4, zero_point);
+    table.read(5, low);
+    table.read(6, high);
+  }
+};
+
+// Where sums go as float32(sums) * (scale * scales) + bias. `scale` is a scalar, the others one per channel.
+struct Dequantized {
+  Target target{};
+  View scale{};
+  View scales{};
+  View bias{};
+
+  void read(const flat::Table& table) {
+    table.read(0, target);
+    table.read(1, scale);
+    table.read(2, scales);
+    table.read(3, bias);
+  }
+};
+
+// Where sums go as they are: int32, which wraps, for 8-bit operands, or int64 for any.
+struct Sums {
+  View view{};
+
+  void read(const flat::Table& table) {
+    table.read(0, view);
+  }
+};
+
+// Convolve on x less its zero point, a scalar, and weights less theirs, one per output channel.
+//
+// Unless the result is int64 Sums, x has 8 bits and dense rows, and factors are constant and vary only by channel.
+struct IntegerConvolve {
+  View x{};
+  View zero_point{};
+  View weights{};
+  View weight_zero_points{};
+  View bias{};
+  Geometry geometry{};
+  std::variant<Requantized, Dequantized, Sums> result{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, zero_point);
+    table.read(2, weights);
+    table.read(3, weight_zero_points);
+    table.read(4, bias);
+    table.read(5, geometry);
+    table.read(6, result);
+  }
+};
+
+// Pooling: the MAX of 8-bit integers, or the ADD of 8-bit or 16-bit ones into int32.
+struct IntegerPooling {
+  View x{};
+  Function function{};
+  Geometry geometry{};
+  View y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, function);
+    table.read(2, geometry);
+    table.read(3, y);
+  }
+};
+
+// An 8-bit operand less its zero point. In a sum it has a factor, in the form that Requantized describes.
+struct Term {
+  View view{};
+  int64_t zero_point{};
+  double factor{};
+  int64_t exponent{};
+
+  void read(const flat::Table& table) {
+    table.read(0, view);
+    table.read(1, zero_point);
+    table.read(2, factor);
+    table.read(3, exponent);
+  }
+};
+
+// The QuantizedBinary layer on 8 bits, under DOUBLE or HALF_EVEN.
+struct IntegerBinary {
+  Function function{};
+  Term a{};
+  Term b{};
+  Requantized y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, function);
+    table.read(1, a);
+    table.read(2, b);
+    table.read(3, y);
+  }
+};
+
+// The QuantizedSoftmax layer on each row of [rows, n], given its 256 `exponentials` as int32.
+struct IntegerSoftmax {
+  View x{};
+  View exponentials{};
+  View y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, exponentials);
+    table.read(2, y);
+  }
+};
+
+// x, of any type, less its zero point.
+struct Requantize {
+  View x{};
+  int64_t zero_point{};
+  Requantized y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, zero_point);
+    table.read(2, y);
+  }
+};
+
+// The Quantize layer, from float32 to 8 bits.
+struct ToBytes {
+  View x{};
+  double scale{};
+  int64_t zero_point{};
+  Rounding rounding{};
+  View y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, scale);
+    table.read(2, zero_point);
+    table.read(3, rounding);
+    table.read(4, y);
+  }
+};
+
+// The Dequantize layer, from 8 bits.
+struct FromBytes {
+  View x{};
+  double scale{};
+  int64_t zero_point{};
+  View y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, scale);
+    table.read(2, zero_point);
+    table.read(3, y);
+  }
+};
+
+// The DynamicQuantize layer.
+struct ToBytesDynamically {
+  View x{};
+  View y{};
+  View scale{};
+  View zero_point{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, y);
+    table.read(2, scale);
+    table.read(3, zero_point);
+  }
+};
+
+// y = entries[the bits of x], all of 8 bits.
+struct Translate {
+  View x{};
+  View entries{};
+  View y{};
+
+  void read(const flat::Table& table) {
+    table.read(0, x);
+    table.read(1, entries);
+    table.read(2, y);
+  }
+};
+
 // `sources` names the source model's layers that the step computes.
 struct Step {
-  std::variant<Convolve, Pooling, Chain, Multiply, Attend, Elementwise, Scalar, Copy, Fold, Softmax, Normalize, Resample, Pick, Put, Rank, Suppress, DetectFromPriors, DetectFromAnchors> operation{};
+  std::variant<Convolve, Pooling, Chain, Multiply, Attend, Elementwise, Scalar, Copy, Fold, Softmax, Normalize, Resample, Pick, Put, Rank, Suppress, DetectFromPriors, DetectFromAnchors, IntegerConvolve, IntegerPooling, IntegerBinary, IntegerSoftmax, Requantize, ToBytes, FromBytes, ToBytesDynamically, Translate> operation{};
   std::vector<std::string> sources{};
 
   void read(const flat::Table& table) {

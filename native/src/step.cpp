@@ -86,12 +86,11 @@ const std::byte* Setup::pack(WeightStore::Key layout, std::initializer_list<cons
     layout.insert(layout.end(), source->strides.begin(), source->strides.begin() + source->rank);
   }
   return weights_.find_or_pack(layout, bytes, [&](std::byte* packed) {
-    const Frame constants_only{kernels, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, 0};
-    pack(constants_only, packed);
+    pack(constants_only(), packed);
     for (const Tensor* source : sources) {
       const Range elements = reach(*source);
       const Index element = element_bytes(source->type);
-      const std::byte* first = constants_only.data<std::byte>(*source) + elements.begin * element;
+      const std::byte* first = constants_only().data<std::byte>(*source) + elements.begin * element;
       release_pages({first, size_t((elements.size() + 1) * element)}, mapping_);
     }
   });

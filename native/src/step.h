@@ -85,6 +85,9 @@ class Setup {
   }
   size_t scratch_bytes = 0, shared_bytes = 0;
 
+  // A frame in which only constants can be read.
+  Frame constants_only() const { return {kernels, nullptr, nullptr, nullptr, nullptr, nullptr, nullptr, 0}; }
+
   // Lay out constants for a kernel, in zeroed memory. `layout` must tell apart all ways of packing the same tensors.
   const std::byte* pack(WeightStore::Key layout, std::initializer_list<const Tensor*> sources, size_t bytes,
                         const std::function<void(const Frame&, std::byte*)>& pack);
@@ -141,5 +144,14 @@ StepPointer prepare(const schema::Rank&, Setup&);
 StepPointer prepare(const schema::Suppress&, Setup&);
 StepPointer prepare(const schema::DetectFromPriors&, Setup&);
 StepPointer prepare(const schema::DetectFromAnchors&, Setup&);
+StepPointer prepare(const schema::IntegerConvolve&, Setup&);
+StepPointer prepare(const schema::IntegerPooling&, Setup&);
+StepPointer prepare(const schema::IntegerBinary&, Setup&);
+StepPointer prepare(const schema::IntegerSoftmax&, Setup&);
+StepPointer prepare(const schema::Requantize&, Setup&);
+StepPointer prepare(const schema::ToBytes&, Setup&);
+StepPointer prepare(const schema::FromBytes&, Setup&);
+StepPointer prepare(const schema::ToBytesDynamically&, Setup&);
+StepPointer prepare(const schema::Translate&, Setup&);
 
 }  // namespace armconv

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
 
-from armconv.program.program import Buffer, Space, Step
-from armconv.program.steps import Convolve, Elementwise, Function, Multiply, Normalize, Operation, Softmax
+from armconv.program.program import Buffer, Operation, Space, Step
+from armconv.program.steps import Convolve, Elementwise, Function, Multiply, Normalize, Softmax
 from armconv.program.views import View, merge_axes
 
 _ALIGNMENT = 64

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
 
-from armconv.program.program import Buffer, Space, Step
-from armconv.program.steps import Attend, Chain, Convolve, Link, Multiply, Operation, Pooling, Softmax
+from armconv.program.program import Buffer, Operation, Space, Step
+from armconv.program.steps import Attend, Chain, Convolve, Link, Multiply, Pooling, Softmax
 from armconv.program.views import View, dense_strides
 from armconv.runtime.lowering.arena import views_in
 

@@ -6,8 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+from armconv import limits
 from armconv.graph import FLOAT32, Node
 from armconv.layers import Conv, ConvTranspose, Dense, MatMul, Pool, Window
+from armconv.program.integer_steps import IntegerPooling
 from armconv.program.steps import Apply, Convolve, Function, Geometry, Multiply, Pooling, Target
 from armconv.program.views import View
 from armconv.runtime.lowering.elementwise import emit_elementwise, emit_scalar
@@ -41,19 +43,24 @@ def _emit_convolution(e: Emitter, x: View, weights: View, bias: View, geometry: 
         _emit_volume(e, x, weights, bias, geometry, y)
 
 
-def _emit_volume(e: Emitter, x: View, weights: View, bias: View, geometry: Geometry, y: Target) -> None:
-    """The first spatial axis serves as a batch, and each of its taps adds one convolution to the total."""
-    total, zeros = e.new(y.view.shape), e.constant(0, FLOAT32).broadcast(bias.shape)
-    e.copy(bias, total)
+def volume_planes(x: View, weights: View, geometry: Geometry, y: View) -> Iterator[tuple[View, View, Geometry, View]]:
+    """The first spatial axis serves as a batch, and each of its taps adds one convolution to a part of y."""
     stride, rest = geometry.strides[0], geometry_part(geometry, slice(1, None))
+    limits.PIECES.check(x.shape[0] * geometry.kernel[0], "the batch times the depth of the kernel")
     for item, tap in itertools.product(range(x.shape[0]), range(geometry.kernel[0])):
         shift = tap * geometry.dilations[0] - geometry.pads[0]
-        first, end = max(0, -(shift // stride)), min(total.shape[1], (x.shape[1] - 1 - shift) // stride + 1)
+        first, end = max(0, -(shift // stride)), min(y.shape[1], (x.shape[1] - 1 - shift) // stride + 1)
         if first < end:
             source = x.at(item).sliced(0, slice(first * stride + shift, (end - 1) * stride + shift + 1, stride))
-            part = total.at(item).sliced(0, slice(first, end))
             plane = weights.transposed([1, 0, *range(2, len(weights.shape))]).at(tap)
-            _emit_convolution(e, source, plane, zeros, rest, Target(part, (Apply(Function.ADD, operand=part),)))
+            yield source, plane, rest, y.at(item).sliced(0, slice(first, end))
+
+
+def _emit_volume(e: Emitter, x: View, weights: View, bias: View, geometry: Geometry, y: Target) -> None:
+    total, zeros = e.new(y.view.shape), e.constant(0, FLOAT32).broadcast(bias.shape)
+    e.copy(bias, total)
+    for source, plane, rest, part in volume_planes(x, weights, geometry, total):
+        _emit_convolution(e, source, plane, zeros, rest, Target(part, (Apply(Function.ADD, operand=part),)))
     emit_elementwise(e, total, y)
 
 
@@ -85,6 +92,7 @@ def _axis_phases(kernel: int, stride: int, dilation: int, crop: int, size: int) 
 def phases(layer: ConvTranspose, weights: View, y: View) -> Iterator[tuple[View, Geometry, Callable[[View], View]]]:
     """The convolutions that make up a transposed one: weights, geometry, and what selects their outputs."""
     window, crops = layer.window, [before for before, _ in layer.crops()]
+    limits.PIECES.check(math.prod(map(min, window.strides, y.shape[1:])), f"a stride of {list(window.strides)}")
     for axes in itertools.product(
         *map(_axis_phases, window.kernel, window.strides, window.dilations, crops, y.shape[1:])
     ):
@@ -134,7 +142,10 @@ def _too_wide_for_float32(node: Node) -> str | None:
 @lowers(Pool, unless=_too_wide_for_float32, takes_epilogue=True)
 def lower_pool(e: Emitter, layer: Pool, node: Node) -> None:
     x, shape = e.read(node.inputs[0]), node.output.type.static_shape
-    if node.output.dtype != FLOAT32:
+    if node.output.dtype.itemsize == 1 and layer.window.rank <= 2 and x.size:
+        geometry = geometry_part(geometry_of(layer.window, x), slice(2))
+        e.emit(IntegerPooling(as_image(e.rows(x)), Function.MAX, geometry, as_image(e.write(node.output))))
+    elif node.output.dtype != FLOAT32:
         wide, result = emit_scalar(e, Function.IDENTITY, [x], e.new(x.shape)), e.new(shape)
         _emit_pool(e, layer, wide, Target(result))
         emit_scalar(e, Function.IDENTITY, [result], e.write(node.output))

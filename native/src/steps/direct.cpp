@@ -11,11 +11,9 @@ class Direct : public Convolution {
   Direct(const schema::Convolve& op, Setup& setup)
       : Convolution(op, setup),
         panels_(setup.kernels, vertical.kernel * horizontal.kernel * depth, y.shape[3] / groups) {
-    const Range rows = vertical.reads({0, y.shape[1]}), columns = horizontal.reads({0, y.shape[2]});
-    const bool is_padded = rows.begin < 0 || rows.end > x.shape[1] || columns.begin < 0 || columns.end > x.shape[2];
     // A few channel planes are read as they lie; many would thrash the cache, and are transposed first.
     const bool is_planar = x.shape[3] <= 4 && x.strides[2] == 1, has_close_channels = std::abs(x.strides[3]) <= 4;
-    is_staged_ = is_padded || !(is_planar || has_close_channels) || (x.space == Space::kLocal && vertical.kernel > 1);
+    is_staged_ = is_padded() || !(is_planar || has_close_channels) || (x.space == Space::kLocal && vertical.kernel > 1);
     name = vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct";
     channel_parts = groups > 1 ? groups : panels_.count();
     prepare_weights(setup, 'c', checked_product(groups, panels_.floats()));

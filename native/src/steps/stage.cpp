@@ -12,44 +12,14 @@ class Single : public Step {
 
   void run(const Frame& frame) const override {
     const Stage& s = *stage_;
-    const Grid grid = plan(frame.threads_for(s.work));
     s.begin(frame);
-    auto compute = [&](Index task, int thread) {
-      const Index column = task % grid.columns, row = (task /= grid.columns) % grid.rows;
-      const Index batch = (task /= grid.rows) % s.y.shape[0], part = task / s.y.shape[0];
-      s.compute({frame, frame.scratch_of(thread), Image::of(frame, s.x, batch), Image::of(frame, s.y, batch), batch,
-                 share(s.y.shape[1], row, grid.rows, s.granule), share(s.y.shape[2], column, grid.columns, s.granule),
-                 part, grid.parts});
-    };
-    const Index tasks = s.y.shape[0] * grid.rows * grid.columns * grid.parts;
-    if (frame.threads_for(s.work) > 1) return frame.pool->run(tasks, compute);
-    for (Index task = 0; task < tasks; ++task) compute(task, 0);
+    s.for_blocks(frame, [&](const Sliding::Block& b, int thread) {
+      s.compute({frame, frame.scratch_of(thread), Image::of(frame, s.x, b.batch), Image::of(frame, s.y, b.batch),
+                 b.batch, b.rows, b.columns, b.part, b.parts});
+    });
   }
 
  private:
-  struct Grid {
-    Index rows, columns, parts;
-  };
-
-  // Threads share out whichever is larger, the weights or the pixels, so that neither is read more than it must be.
-  Grid plan(Index threads) const {
-    const Stage& s = *stage_;
-    const Index batch = s.y.shape[0], height = ceil_div(s.y.shape[1], s.granule),
-                width = ceil_div(s.y.shape[2], s.granule);
-    Grid grid{ceil_div(s.y.shape[1], s.block_rows), ceil_div(s.y.shape[2], s.block_columns), 1};
-    if (threads == 1) return grid;
-    const bool is_weight_bound = s.weight_bytes > 4.0 * (s.x.size() + s.y.size());
-    if (is_weight_bound || batch * height * (height == 1 ? width : 1) < threads)
-      grid.parts = std::min(threads, s.channel_parts);
-    const Index bands = ceil_div(threads, grid.parts);
-    if (height == 1 && batch * grid.columns % bands) {
-      grid.columns = std::min(round_up(grid.columns, bands), width);
-    } else if (batch * grid.rows * grid.columns % bands) {
-      grid.rows = std::min(round_up(grid.rows, bands), height);
-    }
-    return grid;
-  }
-
   StagePointer stage_;
 };
 
@@ -66,31 +36,59 @@ Axis::Axis(const schema::Geometry& geometry, int axis, Index outputs) {
           "a window is too large");
 }
 
-Stage::Stage(const schema::View& input, const schema::Geometry& geometry, const schema::Target& target, bool fused,
-             const Setup& setup)
-    : x(setup.source(input, 4, DataType::kFloat32)),
-      epilogue(target, setup, fused),
-      vertical(geometry, 0, y.shape[1]),
-      horizontal(geometry, 1, y.shape[2]) {
+Sliding::Sliding(const Tensor& input, const schema::Geometry& geometry, const Tensor& output)
+    : x(input), y(output), vertical(geometry, 0, y.shape[1]), horizontal(geometry, 1, y.shape[2]) {
   require(x.size() && x.shape[0] == y.shape[0], "an image does not fit its result");
 }
 
-void Stage::size_blocks(Index pixels) {
+// Threads share out whichever is larger, the weights or the pixels, so that neither is read more than it must be.
+Sliding::Grid Sliding::plan(Index threads) const {
+  const Index batch = y.shape[0], height = ceil_div(y.shape[1], granule), width = ceil_div(y.shape[2], granule);
+  Grid grid{ceil_div(y.shape[1], block_rows), ceil_div(y.shape[2], block_columns), 1};
+  if (threads == 1) return grid;
+  const bool is_weight_bound = weight_bytes > double(element_bytes(x.type)) * (x.size() + y.size());
+  if (is_weight_bound || batch * height * (height == 1 ? width : 1) < threads)
+    grid.parts = std::min(threads, channel_parts);
+  const Index bands = ceil_div(threads, grid.parts);
+  if (height == 1 && batch * grid.columns % bands) {
+    grid.columns = std::min(round_up(grid.columns, bands), width);
+  } else if (batch * grid.rows * grid.columns % bands) {
+    grid.rows = std::min(round_up(grid.rows, bands), height);
+  }
+  return grid;
+}
+
+Index Sliding::count_groups(const Tensor& weights, const Tensor& bias) const {
+  const Index depth = weights.shape[3], groups = depth ? x.shape[3] / depth : 0;
+  require(groups && groups * depth == x.shape[3] && y.shape[3] % groups == 0 && weights.shape[0] == y.shape[3] &&
+              bias.shape[0] == y.shape[3] && weights.shape[1] == vertical.kernel &&
+              weights.shape[2] == horizontal.kernel && weights.space != Space::kLocal && bias.space != Space::kLocal,
+          "a convolution's weights do not fit its images");
+  return groups;
+}
+
+bool Sliding::is_padded() const {
+  const Range rows = vertical.reads({0, y.shape[1]}), columns = horizontal.reads({0, y.shape[2]});
+  return rows.begin < 0 || rows.end > x.shape[1] || columns.begin < 0 || columns.end > x.shape[2];
+}
+
+void Sliding::size_blocks(Index pixels) {
   const Index height = round_up(y.shape[1], granule), width = round_up(y.shape[2], granule);
   block_columns = std::min(width, round_up(std::max<Index>(pixels / granule, 1), granule));
   block_rows = std::clamp(pixels / width / granule * granule, granule, height);
 }
+
+Stage::Stage(const schema::View& input, const schema::Geometry& geometry, const schema::Target& target, bool fused,
+             const Setup& setup)
+    : Sliding(setup.source(input, 4, DataType::kFloat32), geometry, setup.destination(target.view, 4)),
+      epilogue(target, setup, fused) {}
 
 Convolution::Convolution(const schema::Convolve& op, const Setup& setup)
     : Stage(op.x, op.geometry, op.y, true, setup),
       weights(setup.source(op.weights, 4, DataType::kFloat32)),
       bias(setup.source(op.bias, 1, DataType::kFloat32)),
       depth(weights.shape[3]),
-      groups(depth ? x.shape[3] / depth : 0) {
-  require(groups && groups * depth == x.shape[3] && y.shape[3] % groups == 0 && weights.shape[0] == y.shape[3] &&
-              bias.shape[0] == y.shape[3] && weights.shape[1] == vertical.kernel &&
-              weights.shape[2] == horizontal.kernel && weights.space != Space::kLocal && bias.space != Space::kLocal,
-          "a convolution's weights do not fit its images");
+      groups(count_groups(weights, bias)) {
   multiply_adds = double(y.size()) * vertical.kernel * horizontal.kernel * depth;
   work = multiply_adds + y.size() * (kElementWork + epilogue.work_per_element()) + weights.size() * kElementWork;
 }

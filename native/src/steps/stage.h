@@ -17,6 +17,70 @@ struct Axis {
   Range reads(Range outputs) const {
     return {outputs.begin * stride - pad, (outputs.end - 1) * stride - pad + (kernel - 1) * dilation + 1};
   }
+
+  // The input position that one tap of one output reads.
+  Index at(Index output, Index tap) const { return output * stride - pad + tap * dilation; }
+
+  // The taps of one output that lie inside an input of this size.
+  Range taps_within(Index output, Index size) const {
+    const Index first = at(output, 0), last = at(output, kernel - 1);
+    const Index begin = first < 0 ? std::min(ceil_div(-first, dilation), kernel) : 0;
+    return {begin, last < size ? kernel : std::max(kernel - 1 - (last - size) / dilation, begin)};
+  }
+};
+
+// A window that slides over an [N, H, W, C] image of any type, and how its result is cut into blocks for the threads.
+class Sliding {
+ public:
+  struct Block {
+    Index batch;
+    Range rows, columns;
+    Index part, parts;  // Which share of the channels.
+  };
+
+  Sliding(const Tensor& input, const schema::Geometry& geometry, const Tensor& output);
+
+  // Call body(block, thread) on blocks that cover the result. None is larger than block_rows by block_columns.
+  template <class Body>
+  void for_blocks(const Frame& frame, const Body& body) const {
+    const Index threads = frame.threads_for(work);
+    const Grid grid = plan(threads);
+    auto compute = [&](Index task, int thread) {
+      const Index column = task % grid.columns, row = (task /= grid.columns) % grid.rows;
+      const Index batch = (task /= grid.rows) % y.shape[0], part = task / y.shape[0];
+      body(Block{batch, share(y.shape[1], row, grid.rows, granule), share(y.shape[2], column, grid.columns, granule),
+                 part, grid.parts},
+           thread);
+    };
+    const Index tasks = y.shape[0] * grid.rows * grid.columns * grid.parts;
+    if (threads > 1) return frame.pool->run(tasks, compute);
+    for (Index task = 0; task < tasks; ++task) compute(task, 0);
+  }
+
+  const Tensor x, y;
+  const Axis vertical, horizontal;
+
+  Index block_rows = 1, block_columns = 1;
+  Index granule = 1;        // Blocks are best cut at multiples of it.
+  Index channel_parts = 1;  // The most shares that the channels allow.
+  double weight_bytes = 0, work = 0;
+
+ protected:
+  // Make blocks of whole rows, or of part of one row, with about this many pixels.
+  void size_blocks(Index pixels);
+
+  // Check a convolution's weights and bias against the images.
+  Index count_groups(const Tensor& weights, const Tensor& bias) const;
+
+  // Whether any window reaches outside the input.
+  bool is_padded() const;
+
+ private:
+  struct Grid {
+    Index rows, columns, parts;
+  };
+
+  Grid plan(Index threads) const;
 };
 
 struct Task {
@@ -31,7 +95,7 @@ struct Task {
 // What a block of pixels may take up, so that it stays in a core's second-level cache beside streaming weights.
 constexpr Index kBlockBytes = 192 << 10;
 
-class Stage {
+class Stage : public Sliding {
  public:
   Stage(const schema::View& input, const schema::Geometry& geometry, const schema::Target& target, bool fused,
         const Setup& setup);
@@ -43,21 +107,11 @@ class Stage {
   // The block is no larger than block_rows by block_columns.
   virtual void compute(const Task& task) const = 0;
 
-  const Tensor x;
   const Epilogue epilogue;
-  const Tensor& y = epilogue.y;
-  const Axis vertical, horizontal;
-
   const char* name = "";
-  Index block_rows = 1, block_columns = 1;
-  Index granule = 1;        // Blocks are best cut at multiples of it.
-  Index channel_parts = 1;  // The most shares that the channels allow.
-  double weight_bytes = 0, multiply_adds = 0, work = 0;
+  double multiply_adds = 0;
 
  protected:
-  // Make blocks of whole rows, or of part of one row, with about this many pixels.
-  void size_blocks(Index pixels);
-
   void finish(const Task& task, Range channels) const {
     epilogue.finish(task.frame, {task.batch, task.rows, task.columns, channels}, task.output, task.output);
   }

@@ -1,0 +1,286 @@
+// The ways to multiply integers. Each instruction set defines Words, Depthwise and kBytes.
+#pragma once
+
+#include "int8_tiles.h"
+
+namespace armconv {
+namespace {
+
+#if defined(ARMCONV_AVX2)
+
+ALWAYS_INLINE __m256i repeated_word(const std::byte* p) { return _mm256_castps_si256(_mm256_set1_ps(read<float>(p))); }
+
+// Integer sums may be regrouped, which compilers do until the accumulators spill. This fixes the order.
+ALWAYS_INLINE void settle(Bits& sum, __m256i value) {
+  sum = Bits(value);
+  asm volatile("" : "+v"(sum));
+}
+
+ALWAYS_INLINE void add_pairs(Bits& sum, __m256i a, __m256i w) {
+#if defined(__AVX512VNNI__)
+  settle(sum, _mm256_dpwssd_epi32(__m256i(sum), a, w));
+#elif defined(__AVXVNNI__)
+  settle(sum, _mm256_dpwssd_avx_epi32(__m256i(sum), a, w));
+#else
+  settle(sum, _mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(a, w)));
+#endif
+}
+
+// Products of four unsigned bytes of `a` and four signed ones of `w`.
+ALWAYS_INLINE void add_quads(Bits& sum, __m256i a, __m256i w) {
+#if defined(__AVX512VNNI__)
+  settle(sum, _mm256_dpbusd_epi32(__m256i(sum), a, w));
+#elif defined(__AVXVNNI__)
+  settle(sum, _mm256_dpbusd_avx_epi32(__m256i(sum), a, w));
+#elif defined(ARMCONV_VNNI)  // What that instruction does, to test these kernels on CPUs without it.
+  add_pairs(sum, a & _mm256_set1_epi16(255), _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8));
+  add_pairs(sum, _mm256_srli_epi16(a, 8), _mm256_srai_epi16(w, 8));
+#else                        // Exact for weights within +-kPairedWeight.
+  add_pairs(sum, _mm256_maddubs_epi16(a, w), _mm256_set1_epi16(1));
+#endif
+}
+
+// Four bytes of each row meet four bytes of each column.
+template <Index ElementBytes, void (*add)(Bits&, __m256i, __m256i)>
+struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
+  static constexpr Index kElementBytes = ElementBytes, kGroup = 4 / ElementBytes, kStep = kGroup;
+  static constexpr int kRows = kRegisters == 32 ? 8 : 6, kLongStep = 4;
+  static constexpr bool kTakesUnsigned = ElementBytes == 1;
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    UNROLL for (int i = 0; i < N; ++i) {
+      __m256i w[NV];
+      UNROLL for (int v = 0; v < NV; ++v) w[v] = t.template weight<__m256i>(i * kVectors + v);
+      UNROLL for (int m = 0; m < MR; ++m) {
+        const __m256i a = repeated_word(t.a[m] + k + 4 * i);
+        UNROLL for (int v = 0; v < NV; ++v) add(t.sums[m][v], a, w[v]);
+      }
+    }
+  }
+};
+
+using Words = Broadcasting<2, add_pairs>;
+using Quads = Broadcasting<1, add_quads>;
+
+#if defined(ARMCONV_VNNI)
+constexpr Multiplier kBytes = describe<Quads>();
+#else
+// Adding two quads' products before widening them saves one multiplication in four. Packing has taken out the weights
+// for which that could overflow.
+struct PairedQuads : Dense<PairedQuads> {
+  static constexpr Index kElementBytes = 1, kGroup = 4, kStep = 8;
+  static constexpr int kRows = 4, kLongStep = 2;
+  static constexpr bool kTakesUnsigned = true, kPairsQuads = true;
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    UNROLL for (int i = 0; i < 2 * N; i += 2) {
+      __m256i w[2][NV];
+      UNROLL for (int v = 0; v < 2 * NV; ++v) w[v / NV][v % NV] = t.template weight<__m256i>((i + v / NV) * 2 + v % NV);
+      UNROLL for (int m = 0; m < MR; ++m) {
+        const __m256i first = repeated_word(t.a[m] + k + 4 * i), second = repeated_word(t.a[m] + k + 4 * i + 4);
+        UNROLL for (int v = 0; v < NV; ++v) {
+          const __m256i pairs =
+              _mm256_add_epi16(_mm256_maddubs_epi16(first, w[0][v]), _mm256_maddubs_epi16(second, w[1][v]));
+          add_pairs(t.sums[m][v], pairs, _mm256_set1_epi16(1));
+        }
+      }
+    }
+  }
+
+  template <int MR, int NV>
+  static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
+    Dense::accumulate(t, p);
+    for (auto *spill = reinterpret_cast<const Spill*>(t.weights), *end = spill + p.panel->spills; spill != end;
+         ++spill) {
+      t.weights = reinterpret_cast<const std::byte*>(spill->weights);
+      Quads::step<1>(t, p.taps[spill->tap] + spill->position);
+    }
+  }
+};
+
+constexpr Multiplier kBytes = describe<PairedQuads>(
+    [](const Products& p) { p.panel->spills == kUnpaired ? multiply<Quads>(p) : multiply<PairedQuads>(p); });
+#endif
+
+// Two taps are interleaved, which leaves channels 0-3 and 8-11 in one vector and the rest in the other.
+struct Depthwise : Channelwise<Depthwise> {
+  static constexpr Index kStep = 2;
+  static constexpr int kRows = 5;
+
+  template <int MR>
+  static ALWAYS_INLINE void reorder(Tile<MR, 2>& t) {
+    UNROLL for (auto& row : t.sums) {
+      const __m256i first = __m256i(row[0]), second = __m256i(row[1]);
+      row[0] = Bits(_mm256_permute2x128_si256(first, second, 0x20));
+      row[1] = Bits(_mm256_permute2x128_si256(first, second, 0x31));
+    }
+  }
+
+  template <int MR>
+  static ALWAYS_INLINE void step(Tile<MR, 2>& t, const Index* taps) {
+    const __m256i w0 = t.template weight<__m256i>(0), w1 = t.template weight<__m256i>(1);
+    const __m256i low = _mm256_unpacklo_epi16(w0, w1), high = _mm256_unpackhi_epi16(w0, w1);
+    const Index first = taps[0], second = taps[1];
+    UNROLL for (int m = 0; m < MR; ++m) {
+      __m256i a = read<__m256i>(t.a[m] + first), b = read<__m256i>(t.a[m] + second);
+      asm("" : "+v"(a), "+v"(b));  // Or each is loaded twice.
+      add_pairs(t.sums[m][0], _mm256_unpacklo_epi16(a, b), low);
+      add_pairs(t.sums[m][1], _mm256_unpackhi_epi16(a, b), high);
+    }
+  }
+};
+
+#elif defined(ARMCONV_NEON)
+
+// Call body(std::integral_constant<int, i>) for i in [0, N): lanes must be constants.
+template <int N, class Body>
+ALWAYS_INLINE void for_lanes(Body body) {
+  if constexpr (N > 1) for_lanes<N - 1>(body);
+  body(std::integral_constant<int, N - 1>{});
+}
+
+// The first `Count` bytes of a vector.
+template <int Count>
+ALWAYS_INLINE int8x16_t read_first(const std::byte* p) {
+  if constexpr (Count == 16) return read<int8x16_t>(p);
+  if constexpr (Count == 8) return vcombine_s8(read<int8x8_t>(p), vdup_n_s8(0));
+  return int8x16_t(float32x4_t{read<float>(p)});
+}
+
+struct Words : Dense<Words> {
+  static constexpr Index kElementBytes = 2, kGroup = 1, kStep = 2;
+  static constexpr int kRows = 4, kLongStep = 4;
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    int16x8_t a[MR];
+    UNROLL for (int m = 0; m < MR; ++m) a[m] = int16x8_t(read_first<4 * N>(t.a[m] + k));
+    for_lanes<2 * N>([&](auto i) INLINED {
+      UNROLL for (int v = 0; v < NV; v += 2) {
+        const int16x8_t w = t.template weight<int16x8_t>(2 * i + v / 2);
+        UNROLL for (int m = 0; m < MR; ++m) {
+          t.sums[m][v] = vmlal_laneq_s16(t.sums[m][v], vget_low_s16(w), a[m], decltype(i)::value);
+          t.sums[m][v + 1] = vmlal_high_laneq_s16(t.sums[m][v + 1], w, a[m], decltype(i)::value);
+        }
+      }
+    });
+  }
+};
+
+#if defined(__ARM_FEATURE_MATMUL_INT8)
+// Each vector of sums is two rows by two columns.
+struct Squares : Dense<Squares> {
+  static constexpr Index kElementBytes = 1, kGroup = 8, kStep = 8;
+  static constexpr int kRows = 6, kRowUnit = 2;
+
+  template <int MR, int NV>
+  static ALWAYS_INLINE void reorder(Tile<MR, NV>& t) {
+    UNROLL for (int m = 0; m < MR; m += 2) {
+      UNROLL for (int v = 0; v < NV; ++v) {
+        const int64x2_t upper = int64x2_t(t.sums[m][v]), lower = int64x2_t(t.sums[m + 1][v]);
+        t.sums[m][v] = Bits(vzip1q_s64(upper, lower)), t.sums[m + 1][v] = Bits(vzip2q_s64(upper, lower));
+      }
+    }
+  }
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    int8x16_t a[MR / 2];
+    UNROLL for (int m = 0; m < MR; m += 2) a[m / 2] =
+        vcombine_s8(read<int8x8_t>(t.a[m] + k), read<int8x8_t>(t.a[m + 1] + k));
+    UNROLL for (int pair = 0; pair < 2 * NV; ++pair) {
+      const int8x16_t w = t.template weight<int8x16_t>(pair);
+      UNROLL for (int m = 0; m < MR; m += 2) {
+        Bits& sum = t.sums[m + pair % 2][pair / 2];
+        sum = vmmlaq_s32(sum, a[m / 2], w);
+      }
+    }
+  }
+};
+
+constexpr Multiplier kBytes = describe<Squares>();
+#elif defined(__ARM_FEATURE_DOTPROD)
+struct Quads : Dense<Quads> {
+  static constexpr Index kElementBytes = 1, kGroup = 4, kStep = 4;
+  static constexpr int kRows = 6, kLongStep = 4;
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    int8x16_t a[MR];
+    UNROLL for (int m = 0; m < MR; ++m) a[m] = read_first<4 * N>(t.a[m] + k);
+    for_lanes<N>([&](auto i) INLINED {
+      UNROLL for (int v = 0; v < NV; v += 2) {
+        const int8x16_t w[2]{t.template weight<int8x16_t>(4 * i + v), t.template weight<int8x16_t>(4 * i + v + 1)};
+        UNROLL for (int j = 0; j < 2 * MR; ++j) {
+          Bits& sum = t.sums[j / 2][v + j % 2];
+          sum = vdotq_laneq_s32(sum, w[j % 2], a[j / 2], decltype(i)::value);
+        }
+      }
+    });
+  }
+};
+
+constexpr Multiplier kBytes = describe<Quads>();
+#else
+constexpr Multiplier kBytes{};
+#endif
+
+struct Depthwise : Channelwise<Depthwise> {
+  static constexpr Index kStep = 1;
+  static constexpr int kRows = 6;
+
+  template <int MR>
+  static ALWAYS_INLINE void step(Tile<MR, 4>& t, const Index* taps) {
+    const int16x8_t w[2]{t.template weight<int16x8_t>(0), t.template weight<int16x8_t>(1)};
+    UNROLL for (int m = 0; m < MR; ++m) {
+      UNROLL for (int i = 0; i < 2; ++i) {
+        const int16x8_t a = read<int16x8_t>(t.a[m] + *taps + 16 * i);
+        t.sums[m][2 * i] = vmlal_s16(t.sums[m][2 * i], vget_low_s16(a), vget_low_s16(w[i]));
+        t.sums[m][2 * i + 1] = vmlal_high_s16(t.sums[m][2 * i + 1], a, w[i]);
+      }
+    }
+  }
+};
+
+#else
+
+typedef int16_t Shorts __attribute__((vector_size(2 * kLanes)));
+
+ALWAYS_INLINE Bits widened(Shorts x) { return __builtin_convertvector(x, Bits); }
+
+struct Words : Dense<Words> {
+  static constexpr Index kElementBytes = 2, kGroup = 1, kStep = 1;
+  static constexpr int kRows = 2;
+
+  template <int N, int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
+    UNROLL for (int v = 0; v < NV; ++v) {
+      const Bits w = widened(t.template weight<Shorts>(v));
+      UNROLL for (int m = 0; m < MR; ++m) t.sums[m][v] = wrapping_add(t.sums[m][v], w * read<int16_t>(t.a[m] + k));
+    }
+  }
+};
+
+constexpr Multiplier kBytes{};
+
+struct Depthwise : Channelwise<Depthwise> {
+  static constexpr Index kStep = 1;
+  static constexpr int kRows = 2;
+
+  template <int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, const Index* taps) {
+    UNROLL for (int v = 0; v < NV; ++v) {
+      const Bits w = widened(t.template weight<Shorts>(v));
+      UNROLL for (int m = 0; m < MR; ++m) {
+        t.sums[m][v] = wrapping_add(t.sums[m][v], w * widened(read<Shorts>(t.a[m] + *taps + v * sizeof(Shorts))));
+      }
+    }
+  }
+};
+
+#endif
+
+}  // namespace
+}  // namespace armconv

@@ -1,0 +1,209 @@
+// Element-wise integer kernels, and pooling.
+#pragma once
+
+#include "int8_rounding.h"
+
+namespace armconv {
+namespace {
+
+// Call body(x, y) on whole vectors that cover each row, overlapping at its end, or on single bytes if it is too short.
+template <Index Width, Index Growth, class Body, class Single>
+ALWAYS_INLINE void convert_rows(const ByteRows& rows, Body body, Single single) {
+  ByteRows r = rows;
+  if (r.x_stride == r.count && r.y_stride == r.count * Growth) r.count *= r.rows, r.rows = 1;
+  for (; r.rows; --r.rows, r.x += r.x_stride, r.y += r.y_stride) {
+    if (r.count < Width) {
+      _Pragma("GCC unroll 1") for (Index i = 0; i < r.count; ++i) single(r.x + i, r.y + i * Growth);
+      continue;
+    }
+    const Index last = r.count - Width;
+    _Pragma("GCC unroll 4") for (Index i = 0; i < last; i += Width) body(r.x + i, r.y + i * Growth);
+    body(r.x + last, r.y + last * Growth);
+  }
+}
+
+void widen(const ByteRows& rows, ByteFormat format) {
+  auto single = [=](const std::byte* x, std::byte* y)
+                    INLINED { write(y, int16_t(int8_t(read<uint8_t>(x) ^ format.flip) - format.zero_point)); };
+  auto whole = [=](const std::byte* x, std::byte* y) INLINED {
+    const Bytes flipped = read<Bytes>(x) ^ int8_t(format.flip);
+#if defined(ARMCONV_AVX2)
+    write(y, _mm256_sub_epi16(_mm256_cvtepi8_epi16(__m128i(flipped)), _mm256_set1_epi16(format.zero_point)));
+#elif defined(ARMCONV_NEON)
+    const int8x16_t zero = vdupq_n_s8(format.zero_point);
+    write(y, vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero))), write(y + 16, vsubl_high_s8(flipped, zero));
+#else
+    UNROLL for (int i = 0; i < kPanel; ++i) write(y + 2 * i, int16_t(flipped[i] - format.zero_point));
+#endif
+  };
+  convert_rows<kPanel, 2>(rows, whole, single);
+}
+
+void flip(const ByteRows& rows, uint8_t flip) {
+  convert_rows<kPanel, 1>(
+      rows, [=](const std::byte* x, std::byte* y) INLINED { write(y, read<Bytes>(x) ^ int8_t(flip)); },
+      [=](const std::byte* x, std::byte* y) INLINED { write(y, uint8_t(read<uint8_t>(x) ^ flip)); });
+}
+
+constexpr Index kSpan = 2 * kPanel;
+
+// y[i] = narrow(compute(x...)[i]), where `compute` reads a panel's width from each pointer.
+template <class Compute, class... T>
+ALWAYS_INLINE void narrow_row(int8_t* y, Index count, const Narrowing& narrowing, Compute compute, const T*... x) {
+  const Narrower narrow(narrowing);
+  auto span = [&](Index size, const T*... from) INLINED {
+    const TwoRows rows = narrow(compute(from...), compute((from + kPanel)...));
+    write_bytes(y, rows.first, size), write_bytes(y + smaller(size, kPanel), rows.second, size - kPanel);
+  };
+  for (; count >= kSpan; count -= kSpan, y += kSpan, ((x += kSpan), ...)) span(kSpan, x...);
+  if (!count) return;
+  auto padded = [&](auto* from) INLINED {
+    struct {
+      std::decay_t<decltype(*from)> values[kSpan];
+    } copy{};
+    __builtin_memcpy(copy.values, from, count * sizeof *from);
+    return copy;
+  };
+  [&](const auto&... copies) INLINED { span(count, copies.values...); }(padded(x)...);
+}
+
+// The product of the `double` rule, for an operand of a sum.
+ALWAYS_INLINE Row term(Row x, const Addend& addend) {
+  if (addend.exponent == 0) {  // Exactly one half, or negligible.
+    UNROLL for (Bits& v : x.v) v = addend.fraction ? v * (1 << 19) : Bits{};
+  } else {
+    const DoubleSmall rule{{Bits{} + addend.fraction, Bits{} + addend.exponent}};
+    UNROLL for (Bits& v : x.v) v = rule(v * (1 << 20));
+  }
+  return x;
+}
+
+void arithmetic(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* y, Index count) {
+  const Addend left = op.a, right = op.b;
+  const auto operation = op.operation;
+  auto run = [&](auto combine) INLINED {
+    auto compute = [&](const int8_t* p, const int8_t* q)
+                       INLINED { return combine(centered(read<Bytes>(p), left), centered(read<Bytes>(q), right)); };
+    narrow_row(y, count, op.narrowing, compute, a, b);
+  };
+  if (op.rule == Rule::kHalfEven && operation != Arithmetic::kMultiply) {
+    const float right_factor = operation == Arithmetic::kAdd ? right.factor : -right.factor;
+    return run([&](Row p, const Row& q) INLINED {
+      UNROLL for (int v = 0; v < kVectors; ++v) {
+        p.v[v] = round_half_even(to_float(p.v[v]) * left.factor + to_float(q.v[v]) * right_factor);
+      }
+      return p;
+    });
+  }
+  with_rule(op.rule, op.factors, [&](const auto& scale) INLINED {
+    run([&](Row p, Row q) INLINED {
+      if (operation == Arithmetic::kMultiply) {
+        UNROLL for (int v = 0; v < kVectors; ++v) p.v[v] *= q.v[v];
+        return scale(p);
+      }
+      p = term(p, left), q = term(q, right);
+      UNROLL for (int v = 0; v < kVectors; ++v) p.v[v] =
+          operation == Arithmetic::kAdd ? p.v[v] + q.v[v] : p.v[v] - q.v[v];
+      return scale(p);
+    });
+  });
+}
+
+void quantize(const float* x, int8_t* y, Index count, float scale, bool half_away, const Narrowing& narrowing) {
+  auto compute = [=](const float* from) INLINED {
+    Row row;
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Vector steps = load(from + v * kLanes) / scale;
+      row.v[v] = half_away ? round_half_away(steps) : round_half_even(steps);
+    }
+    return row;
+  };
+  narrow_row(y, count, narrowing, compute, x);
+}
+
+void dequantize(const int8_t* x, float* y, Index count, float scale, ByteFormat format) {
+  Index i = 0;
+  for (; i + kPanel <= count; i += kPanel) {
+    const Row row = centered(read<Bytes>(x + i), format);
+    UNROLL for (int v = 0; v < kVectors; ++v) store(y + i + v * kLanes, to_float(row.v[v]) * scale);
+  }
+  for (; i < count; ++i) y[i] = float(int8_t(x[i] ^ format.flip) - format.zero_point) * scale;
+}
+
+// The range includes zero, which is what the missing lanes of a partial vector hold.
+void extend_range(const float* x, Index count, Clamp& range) {
+  Vector low[2]{splat(range.low), splat(range.low)}, high[2]{splat(range.high), splat(range.high)};
+  Bits unordered{};
+  auto include = [&](int chain, Vector v) INLINED {
+    low[chain] = at_most(low[chain], v), high[chain] = at_least(high[chain], v), unordered |= v != v;
+  };
+  for (; count >= 2 * kLanes; count -= 2 * kLanes, x += 2 * kLanes) include(0, load(x)), include(1, load(x + kLanes));
+  for_vectors(count, [&](Index i, auto lanes) INLINED { include(0, lanes.read(x + i)); });
+  auto lowest = [](Vector a, Vector b) INLINED { return minimum(a, b); };
+  auto highest = [](Vector a, Vector b) INLINED { return maximum(a, b); };
+  range = {across_lanes(lowest(low[0], Vector(Bits(low[1]) | unordered)), lowest)[0],
+           across_lanes(highest(high[0], Vector(Bits(high[1]) | unordered)), highest)[0]};
+}
+
+void look_up(const uint8_t* x, uint8_t* y, Index count, const uint8_t* table) {
+  Index i = 0;
+#if defined(ARMCONV_AVX2)
+  for (; i + 32 <= count; i += 32) {
+    // A shuffle gives zero for an index with its top bit set, so each serves one sixteenth of the table.
+    __m256i keys = read<__m256i>(x + i), values{};
+    UNROLL for (int part = 0; part < 16; ++part, keys = _mm256_sub_epi8(keys, _mm256_set1_epi8(16))) {
+      const __m256i entries = _mm256_broadcastsi128_si256(read<__m128i>(table + 16 * part));
+      values |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8(keys, _mm256_set1_epi8(0x70)));
+      asm("" : "+v"(keys), "+v"(values));  // Or the compiler makes sixteen constants, and spills.
+    }
+    write(y + i, values);
+  }
+#elif defined(ARMCONV_NEON)
+  const uint8x16x4_t first = vld1q_u8_x4(table), second = vld1q_u8_x4(table + 64), third = vld1q_u8_x4(table + 128),
+                     fourth = vld1q_u8_x4(table + 192);
+  for (; i + 16 <= count; i += 16) {
+    const uint8x16_t keys = vld1q_u8(x + i), low = vqtbx4q_u8(vqtbl4q_u8(first, keys), second, keys ^ 64);
+    vst1q_u8(y + i, vqtbx4q_u8(vqtbx4q_u8(low, third, keys ^ 128), fourth, keys ^ 192));
+  }
+#endif
+  for (; i < count; ++i) y[i] = table[x[i]];
+}
+
+template <class Body>
+ALWAYS_INLINE void for_cells(const Cells& c, Body body) {
+  for (Index row = 0; row < c.rows; ++row) {
+    for (Index column = 0; column < c.columns; ++column) body(c.first + row * c.row_stride + column * c.column_stride);
+  }
+}
+
+template <class T>
+void max_pool(const Cells& cells) {
+  const Cells c = cells;
+  auto pool = [&](Index channel, auto best) INLINED {
+    best += T(std::is_signed_v<T> ? INT8_MIN : 0);
+    for_cells(c, [&](const std::byte* cell) INLINED {
+      const auto x = read<decltype(best)>(cell + channel);
+      best = x > best ? x : best;
+    });
+    write(static_cast<T*>(c.y) + channel, best);
+  };
+  typedef T Wide __attribute__((vector_size(4 * kLanes)));
+  typedef T Narrow __attribute__((vector_size(8)));
+  Index channel = 0;
+  for (; channel + Index(sizeof(Wide)) <= c.channels; channel += sizeof(Wide)) pool(channel, Wide{});
+  for (; channel + Index(sizeof(Narrow)) <= c.channels; channel += sizeof(Narrow)) pool(channel, Narrow{});
+  for (; channel < c.channels; ++channel) pool(channel, T{});
+}
+
+template <class T>
+void sum_pool(const Cells& cells) {
+  const Cells c = cells;
+  uint32_t* __restrict y = static_cast<uint32_t*>(c.y);
+  __builtin_memset(y, 0, c.channels * sizeof *y);
+  for_cells(c, [&](const std::byte* cell) INLINED {
+    for (Index i = 0; i < c.channels; ++i) y[i] += reinterpret_cast<const T*>(cell)[i];
+  });
+}
+
+}  // namespace
+}  // namespace armconv

@@ -1,0 +1,186 @@
+// Integer vectors: loading, rounding and narrowing, for each instruction set.
+#pragma once
+
+#include "int8_kernels.h"
+#include "vector.h"
+
+namespace armconv {
+namespace {
+
+constexpr int kVectors = kPanel / kLanes;  // In a panel's row.
+
+typedef int8_t Bytes __attribute__((vector_size(kPanel)));
+
+template <class V>
+ALWAYS_INLINE V read(const void* p) {
+  V v;
+  __builtin_memcpy(&v, p, sizeof v);
+  return v;
+}
+
+template <class V>
+ALWAYS_INLINE void write(void* p, V v) {
+  __builtin_memcpy(p, &v, sizeof v);
+}
+
+// The first `count` bytes, which may be more than all or fewer than none.
+ALWAYS_INLINE void write_bytes(void* target, Bytes v, Index count) {
+  typedef uint64_t Halves __attribute__((vector_size(kPanel)));
+  if (__builtin_expect(count >= kPanel, true)) return write(target, v);
+  auto* y = static_cast<uint8_t*>(target);
+  uint64_t rest = Halves(v)[0];
+  if (count >= 8) write(y, rest), y += 8, count -= 8, rest = Halves(v)[1];
+  _Pragma("GCC unroll 1") for (; count > 0; --count, rest >>= 8)* y++ = uint8_t(rest);
+}
+
+ALWAYS_INLINE Bits wrapping_add(Bits a, Bits b) { return Bits(UnsignedBits(a) + UnsignedBits(b)); }
+ALWAYS_INLINE Vector to_float(Bits x) { return __builtin_convertvector(x, Vector); }
+
+// A row of a panel.
+struct Row {
+  Bits v[kVectors];
+};
+
+struct TwoRows {
+  Bytes first, second;
+};
+
+#if defined(ARMCONV_AVX2)
+
+// The odd lanes, where a widening multiplication reads them.
+ALWAYS_INLINE __m256i odd_lanes(Bits x) { return _mm256_shuffle_epi32(__m256i(x), 0xf5); }
+
+// x * fraction / 2^31, rounding halves up.
+ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) {
+  const __m256i half = _mm256_set1_epi64x(1 << 30);
+  const __m256i even = _mm256_add_epi64(_mm256_mul_epi32(__m256i(x), __m256i(fraction)), half);
+  const __m256i odd = _mm256_add_epi64(_mm256_mul_epi32(odd_lanes(x), odd_lanes(fraction)), half);
+  return Bits(_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa));
+}
+
+// Here and below, values past +-2^15 need only stay so, and a NaN is low.
+ALWAYS_INLINE Bits round_half_even(Vector x) { return Bits(_mm256_cvtps_epi32(at_most(x, splat(0x1p15f)))); }
+
+ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
+  const __m128i flipped = __m128i(x ^ int8_t(format.flip));
+  return {{Bits(_mm256_cvtepi8_epi32(flipped)) - format.zero_point,
+           Bits(_mm256_cvtepi8_epi32(_mm_unpackhi_epi64(flipped, flipped))) - format.zero_point}};
+}
+
+class Narrower {
+ public:
+  explicit Narrower(const Narrowing& n)
+      : zero_point_(_mm256_set1_epi16(n.zero_point)),
+        low_(_mm256_set1_epi8(n.low)),
+        high_(_mm256_set1_epi8(n.high)),
+        flip_(_mm256_set1_epi8(n.flip)) {}
+
+  ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
+    auto words = [&](const Row& row) INLINED {
+      return _mm256_adds_epi16(_mm256_packs_epi32(__m256i(row.v[0]), __m256i(row.v[1])), zero_point_);
+    };
+    __m256i y = _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(words(first), words(second)), low_), high_) ^ flip_;
+    const __m128i front = _mm256_castsi256_si128(y), back = _mm256_extracti128_si256(y, 1);
+    return {Bytes(_mm_unpacklo_epi32(front, back)), Bytes(_mm_unpackhi_epi32(front, back))};
+  }
+
+ private:
+  __m256i zero_point_, low_, high_, flip_;
+};
+
+#elif defined(ARMCONV_NEON)
+
+ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) { return vqrdmulhq_s32(x, fraction); }
+ALWAYS_INLINE Bits round_half_even(Vector x) { return vcvtnq_s32_f32(vmaxnmq_f32(x, splat(-0x1p15f))); }
+
+ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
+  const int8x16_t flipped = x ^ int8_t(format.flip), zero = vdupq_n_s8(format.zero_point);
+  const int16x8_t low = vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero)), high = vsubl_high_s8(flipped, zero);
+  return {{vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)}};
+}
+
+class Narrower {
+ public:
+  explicit Narrower(const Narrowing& n) : n_(n), is_plain_(n.low == INT8_MIN && n.high == INT8_MAX && !n.flip) {}
+
+  ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
+    const TwoRows rows{saturate(first), saturate(second)};
+    return is_plain_ ? rows : TwoRows{limit(rows.first), limit(rows.second)};
+  }
+
+ private:
+  ALWAYS_INLINE Bytes saturate(const Row& row) const {
+    auto words = [&](int i) INLINED {
+      return vqaddq_s16(vqmovn_high_s32(vqmovn_s32(row.v[i]), row.v[i + 1]), vdupq_n_s16(n_.zero_point));
+    };
+    return vqmovn_high_s16(vqmovn_s16(words(0)), words(2));
+  }
+
+  ALWAYS_INLINE Bytes limit(Bytes x) const {
+    return vminq_s8(vmaxq_s8(x, vdupq_n_s8(n_.low)), vdupq_n_s8(n_.high)) ^ int8_t(n_.flip);
+  }
+
+  Narrowing n_;
+  bool is_plain_;
+};
+
+#else
+
+ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) {
+  UNROLL for (int i = 0; i < kLanes; ++i) x[i] = int32_t((int64_t(x[i]) * fraction[i] + (1 << 30)) >> 31);
+  return x;
+}
+
+ALWAYS_INLINE Bits round_half_even(Vector x) {
+  const Vector rounder = splat(0x1.8p23f);  // Adding it leaves the nearest integer in the low bits.
+  return Bits(at_most(x > -0x1p15f ? x : splat(-0x1p15f), splat(0x1p15f)) + rounder) - Bits(rounder);
+}
+
+ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
+  Row row{};
+  UNROLL for (int i = 0; i < kPanel; ++i) row.v[i / kLanes][i % kLanes] =
+      int8_t(x[i] ^ format.flip) - format.zero_point;
+  return row;
+}
+
+class Narrower {
+ public:
+  explicit Narrower(const Narrowing& n) : n_(n) {}
+
+  ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
+    return {narrow(first), narrow(second)};
+  }
+
+ private:
+  ALWAYS_INLINE Bytes narrow(const Row& row) const {
+    const Bits low = Bits{} + (n_.low - n_.zero_point), high = Bits{} + (n_.high - n_.zero_point);
+    Bytes y{};
+    UNROLL for (int v = 0; v < kVectors; ++v) {
+      const Bits x = ((row.v[v] < low ? low : row.v[v] > high ? high : row.v[v]) + n_.zero_point) ^ n_.flip;
+      UNROLL for (int i = 0; i < kLanes; ++i) y[v * kLanes + i] = int8_t(x[i]);
+    }
+    return y;
+  }
+
+  Narrowing n_;
+};
+
+#endif
+
+// x * 2^exponent for a negative exponent, rounding halves up.
+ALWAYS_INLINE Bits shift_half_up(Bits x, Bits exponent) {
+#if defined(ARMCONV_NEON)
+  return vrshlq_s32(x, exponent);
+#else
+  return ((x >> ~exponent) + 1) >> 1;
+#endif
+}
+
+// Adding the number just below one half, and truncating, rounds every value correctly.
+ALWAYS_INLINE Bits round_half_away(Vector x) {
+  x = at_most(x > -0x1p15f ? x : splat(-0x1p15f), splat(0x1p15f));
+  return __builtin_convertvector(x + with_sign_of(splat(0x1.fffffep-2f), x), Bits);
+}
+
+}  // namespace
+}  // namespace armconv

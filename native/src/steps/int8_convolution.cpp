@@ -1,0 +1,324 @@
+// Integer convolutions. A block of pixels is staged in the multiplier's format, and then meets one panel at a time.
+#include "cpu.h"
+#include "steps/int8_formats.h"
+#include "steps/int8_weights.h"
+#include "steps/stage.h"
+#include "steps/typed.h"
+
+namespace armconv {
+namespace {
+
+const schema::View& result_view(const schema::IntegerConvolve& op) {
+  if (auto* floats = std::get_if<schema::Dequantized>(&op.result)) return floats->target.view;
+  if (auto* sums = std::get_if<schema::Sums>(&op.result)) return sums->view;
+  return std::get<schema::Requantized>(op.result).view;
+}
+
+class IntegerConvolution : public Step, protected Sliding {
+ protected:
+  IntegerConvolution(const schema::IntegerConvolve& op, const Setup& setup)
+      : Sliding(setup.source(op.x, 4), op.geometry, setup.destination(result_view(op), 4)),
+        filters_(op, setup),
+        zero_point_(setup.source(op.zero_point, 0)),
+        depth_(filters_.weights.shape[3]),
+        groups_(count_groups(filters_.weights, filters_.bias)) {
+    Step::multiply_adds = double(y.size()) * filters_.values();
+  }
+
+  const Filters filters_;
+  const Tensor zero_point_;
+  const Index depth_, groups_;
+};
+
+// Any types, with 64-bit sums. It is exact, not fast.
+class WideConvolution : public IntegerConvolution {
+ public:
+  WideConvolution(const schema::IntegerConvolve& op, Setup& setup) : IntegerConvolution(op, setup) {
+    kernel = "wide integer";
+    image_ = setup.reserve_shared<int64_t>(x.size()), filter_ = setup.reserve_scratch<int64_t>(filters_.values());
+  }
+
+  void run(const Frame& frame) const override {
+    const Index channels = x.shape[3], pixels = y.size() / y.shape[3];
+    const uint64_t zero_point = integer_in(frame, zero_point_);
+    int64_t* image = image_.in(frame.shared);
+    for (Index pixel = 0; pixel < x.size() / channels; ++pixel) {
+      load_wide(along(frame, x, 3, x.locate(pixel, 3)), channels, image + pixel * channels);
+    }
+    for (Index i = 0; i < x.size(); ++i) image[i] = image[i] - zero_point;
+    frame.split(y.shape[3], 8 * Step::multiply_adds, [&](Range own, int thread) {
+      int64_t* filter = filter_.in(frame.scratch_of(thread));
+      for (Index channel = own.begin; channel < own.end; ++channel) {
+        filters_.read(frame, channel, filter);
+        const uint64_t bias = integer_in(frame, filters_.bias, channel);
+        const int64_t* group = image + channel / (y.shape[3] / groups_) * depth_;
+        for (Index pixel = 0; pixel < pixels; ++pixel) {
+          frame.data<int64_t>(y)[y.locate(pixel, 3) + channel * y.strides[3]] = bias + sum(group, filter, pixel);
+        }
+      }
+    });
+  }
+
+ private:
+  uint64_t sum(const int64_t* image, const int64_t* filter, Index pixel) const {
+    const Index column = pixel % y.shape[2], row = pixel / y.shape[2] % y.shape[1],
+                batch = pixel / y.shape[2] / y.shape[1];
+    const Range rows = vertical.taps_within(row, x.shape[1]), columns = horizontal.taps_within(column, x.shape[2]);
+    uint64_t total = 0;
+    for (Index i = rows.begin; i < rows.end; ++i) {
+      for (Index j = columns.begin; j < columns.end; ++j) {
+        const Index cell = (batch * x.shape[1] + vertical.at(row, i)) * x.shape[2] + horizontal.at(column, j);
+        const int64_t *a = image + cell * x.shape[3], *w = filter + (i * horizontal.kernel + j) * depth_;
+        for (Index k = 0; k < depth_; ++k) total += uint64_t(a[k]) * uint64_t(w[k]);
+      }
+    }
+    return total;
+  }
+
+  Slot<int64_t> image_, filter_;
+};
+
+class ByteConvolution : public IntegerConvolution {
+ public:
+  ByteConvolution(const schema::IntegerConvolve& op, Setup& setup)
+      : IntegerConvolution(op, setup),
+        kernels_(select_integer_kernels()),
+        flip_(byte_format(x.type, 0).flip),
+        is_depthwise_(depth_ == 1 && groups_ == y.shape[3]),
+        rows_are_runs_(!is_depthwise_ && groups_ == 1 && horizontal.dilation == 1),
+        panels_(lay_out(setup)) {
+    require(x.has_dense_rows() && y.has_dense_rows(), "a convolution's rows are not dense");
+    kernel = std::string(is_depthwise_                 ? "depthwise"
+                         : filters_.values() == depth_ ? "pointwise"
+                                                       : "direct") +
+             (element_ == 1 ? " int8" : " int16");
+    std::visit([&](const auto& result) { prepare_result(result, setup); }, op.result);
+    prepare_weights(setup);
+    plan_blocks(setup);
+  }
+
+  void run(const Frame& frame) const override {
+    if (!packed_) panels_.pack(frame, repacked_.in(frame.shared), filter_.in(frame.shared));
+    const ByteFormat format{flip_, int8_t(integer_in(frame, zero_point_) ^ flip_)};
+    for_blocks(frame, [&](const Block& block, int thread) { compute(frame, frame.scratch_of(thread), block, format); });
+  }
+
+ private:
+  // Rows of sums that stay in the first-level cache, with their pixels, while all panels pass.
+  static constexpr Index kChunkBytes = 14 << 10, kChunkUnit = 60, kLongestChunk = 4 * kChunkUnit;
+
+  IntegerPanels lay_out(const Setup& setup) const {
+    byte_format(filters_.weights.type, 0);
+    const Index taps = vertical.kernel * horizontal.kernel;
+    if (is_depthwise_) return {kernels_.depthwise, filters_, 1, taps, 1};
+    const int low = kernels_.bytes.pairs_quads ? -kPairedWeight : INT8_MIN, high = std::min(-low, INT8_MAX);
+    const bool takes_bytes =
+        kernels_.bytes.run && filters_.is_constant() && filters_.lie_within(low, high, setup.constants_only());
+    const Index runs = rows_are_runs_ ? vertical.kernel : taps;
+    return {takes_bytes ? kernels_.bytes : kernels_.words, filters_, groups_, filters_.values() / runs, runs};
+  }
+
+  void prepare_result(const schema::Requantized& result, const Setup& setup) {
+    requantizer_.emplace(result, setup, y.shape[3], panels_.groups);
+  }
+
+  void prepare_result(const schema::Dequantized& result, const Setup& setup) {
+    auto floats = [&](const schema::View& view, int rank) {
+      const Tensor t = setup.source(view, rank, DataType::kFloat32);
+      require(!rank || (t.shape[0] == y.shape[3] && t.has_dense_rows()), "the scales or biases do not fit the result");
+      return t;
+    };
+    floats_ = {
+        {result.target, setup, false}, floats(result.scale, 0), floats(result.scales, 1), floats(result.bias, 1)};
+  }
+
+  void prepare_result(const schema::Sums&, const Setup&) {
+    require(y.type == DataType::kInt32, "sums have a wrong type");
+  }
+
+  void prepare_weights(Setup& setup) {
+    channel_parts = panels_.groups * panels_.panels_in_group;
+    const Index bytes = checked_product(channel_parts, panels_.panel_bytes);
+    weight_bytes = bytes;
+    if (!filters_.is_constant()) {
+      repacked_ = setup.reserve_shared<std::byte>(bytes), filter_ = setup.reserve_shared<int16_t>(filters_.values());
+      return;
+    }
+    packed_ = setup.pack({'i', intptr_t(&panels_.multiplier), panels_.groups, panels_.runs},
+                         {&filters_.weights, &filters_.zero_points, &filters_.bias}, bytes,
+                         [&](const Frame& frame, std::byte* memory) {
+                           panels_.pack(frame, memory, std::vector<int16_t>(filters_.values()).data());
+                         });
+  }
+
+  void plan_blocks(Setup& setup) {
+    const Multiplier& multiplier = panels_.multiplier;
+    is_staged_ = is_padded() || element_ == 2 || multiplier.takes_unsigned != bool(flip_) ||
+                 panels_.run != panels_.padded_run || (panels_.run != depth_ && x.strides[2] != x.shape[3]);
+    work = Step::multiply_adds * (is_depthwise_ ? 1.5 : 0.5) + (y.size() + x.size()) * kElementWork + weight_bytes * 2;
+
+    const double pixel_bytes = double(x.shape[3]) * element_ * vertical.stride * horizontal.stride;
+    const bool has_large_weights = weight_bytes > kBlockBytes;
+    size_blocks(
+        Index(std::clamp<double>(kBlockBytes / (has_large_weights ? 1 : 2) / pixel_bytes, kChunkUnit + 4, 2048)));
+    const Index pixels = block_rows * block_columns;
+    const Index units =
+        weight_bytes > kChunkBytes && !is_depthwise_ ? 4 : Index(kChunkBytes / pixel_bytes) / kChunkUnit;
+    chunk_ = std::clamp(units * kChunkUnit, kChunkUnit, kLongestChunk);
+    a_ = setup.reserve_scratch<const std::byte*>(pixels + 1), c_ = setup.reserve_scratch<std::byte*>(pixels);
+    sums_ = setup.reserve_scratch<int32_t>((chunk_ + chunk_ / 4 + 1) * kPanel);
+
+    row_stride_ = x.strides[1], pixel_stride_ = x.strides[2];
+    if (is_staged_) {  // Kernels may read a little past the last pixel, against weights of zero.
+      pixel_stride_ = x.shape[3] * element_;
+      row_stride_ = checked_product(horizontal.reads({0, block_columns}).size(), pixel_stride_);
+      staged_ = setup.reserve_scratch<std::byte>(checked_product(vertical.reads({0, block_rows}).size(), row_stride_) +
+                                                 kCacheLine);
+    }
+    for (Index i = 0; i < vertical.kernel; ++i) {
+      for (Index j = 0; j < (rows_are_runs_ ? 1 : horizontal.kernel); ++j) {
+        taps_.push_back(i * vertical.dilation * row_stride_ + j * horizontal.dilation * pixel_stride_);
+      }
+    }
+    if (is_depthwise_) taps_.resize(panels_.padded_run, taps_.back());
+  }
+
+  void compute(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format) const {
+    // Words are staged less their zero point. Bytes keep it, and the kernel takes it off through the weights' totals.
+    const int32_t zero_point = element_ == 2 ? 0 : format.zero_point + (panels_.multiplier.takes_unsigned ? 128 : 0);
+    const Range own = share(channel_parts, block.part, block.parts);
+    const Index pixels = point_at_pixels(frame, scratch, block, format, zero_point, own);
+    const std::byte* packed = packed_ ? packed_ : repacked_.in(frame.shared);
+    const Index filters = panels_.filters_in_group, y_element = element_bytes(y.type);
+    Products products{nullptr,
+                      0,
+                      0,
+                      taps_.data(),
+                      Index(taps_.size()),
+                      panels_.padded_run * element_,
+                      nullptr,
+                      panels_.panel_bytes,
+                      0,
+                      zero_point,
+                      sums_.in(scratch)};
+    const Index first_group = own.begin / panels_.panels_in_group,
+                first_column = own.begin % panels_.panels_in_group * kPanel;
+    Index channel = 0;
+    for (Index pixel = 0; pixel < pixels; pixel += products.rows) {
+      products.a = a_.in(scratch) + pixel;
+      products.rows = pixels - pixel > chunk_ + chunk_ / 4 ? chunk_ : pixels - pixel;
+      for (Index panel = own.begin, group = first_group, column = first_column; panel < own.end; ++panel) {
+        products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.panel_bytes);
+        products.columns = std::min(kPanel, filters - column);
+        products.shift = (is_depthwise_ ? column : group * depth_) * element_;
+        panels_.multiplier.run(products);
+        channel = group * filters + column;
+        finish(frame, {products.sums, products.rows, products.columns, c_.in(scratch) + pixel, channel * y_element},
+               panel, channel);
+        if ((column += kPanel) >= filters) column = 0, ++group;
+      }
+    }
+    if (floats_) {
+      const Range channels{first_group * filters + first_column, channel + products.columns};
+      const Image output = Image::of(frame, y, block.batch);
+      floats_->epilogue.finish(frame, {block.batch, block.rows, block.columns, channels}, output, output);
+    }
+  }
+
+  void finish(const Frame& frame, const Sums& sums, Index panel, Index channel) const {
+    if (requantizer_) {
+      kernels_.requantize(sums, requantizer_->rule, requantizer_->panels[panel], requantizer_->narrowing);
+    } else if (floats_) {
+      kernels_.to_floats(sums, *frame.data(floats_->scale), frame.data(floats_->scales) + channel,
+                         frame.data(floats_->bias) + channel);
+    } else {
+      for (Index row = 0; row < sums.rows; ++row) {
+        std::memcpy(sums.y[row] + sums.shift, sums.values + row * kPanel, sums.columns * sizeof(int32_t));
+      }
+    }
+  }
+
+  // Fill the tables of where each pixel of a block reads and writes, and return how many there are.
+  Index point_at_pixels(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format, int32_t padding,
+                        Range panels) const {
+    const Range rows = vertical.reads(block.rows), columns = horizontal.reads(block.columns);
+    const std::byte* source = frame.data<std::byte>(x) + block.batch * x.strides[0];
+    if (is_staged_) {
+      const Range channels = is_depthwise_ ? Range{panels.begin * kPanel, std::min(panels.end * kPanel, x.shape[3])}
+                                           : Range{0, x.shape[3]};
+      stage(source, staged_.in(scratch), rows, columns, channels, format, padding);
+    }
+    source = is_staged_ ? staged_.in(scratch) : source + rows.begin * row_stride_ + columns.begin * pixel_stride_;
+    const Index width = block.columns.size(), y_element = element_bytes(y.type);
+    const Index a_step = pixel_stride_ * horizontal.stride, c_step = y.strides[2] * y_element;
+    const std::byte** a = a_.in(scratch);
+    std::byte** c = c_.in(scratch);
+    for (Index row = block.rows.begin; row < block.rows.end; ++row, a += width, c += width) {
+      const std::byte* from = source + (row - block.rows.begin) * vertical.stride * row_stride_;
+      std::byte* to = frame.data<std::byte>(y) + (block.batch * y.strides[0] + row * y.strides[1]) * y_element +
+                      block.columns.begin * c_step;
+      for (Index i = 0; i < width; ++i) a[i] = from + i * a_step, c[i] = to + i * c_step;
+    }
+    *a = a[-1];
+    return block.rows.size() * width;
+  }
+
+  void stage(const std::byte* image, std::byte* staged, Range rows, Range columns, Range channels, ByteFormat format,
+             int32_t padding) const {
+    const Index first = std::clamp<Index>(0, columns.begin, columns.end),
+                end = std::clamp(x.shape[2], first, columns.end);
+    for (Index row = rows.begin; row < rows.end; ++row, staged += row_stride_) {
+      auto at = [&](Index column) { return staged + (column - columns.begin) * pixel_stride_; };
+      auto pad = [&](Index from, Index to) {
+        if (from < to) std::memset(at(from), padding, (to - from) * pixel_stride_);
+      };
+      if (row < 0 || row >= x.shape[1] || first == end) {
+        pad(columns.begin, columns.end);
+        continue;
+      }
+      pad(columns.begin, first), pad(end, columns.end);
+      const ByteRows pixels{image + row * x.strides[1] + first * x.strides[2] + channels.begin,
+                            at(first) + channels.begin * element_,
+                            x.strides[2],
+                            pixel_stride_,
+                            end - first,
+                            channels.size()};
+      element_ == 2 ? kernels_.widen(pixels, format)
+                    : kernels_.flip(pixels, flip_ ^ (panels_.multiplier.takes_unsigned ? 128 : 0));
+    }
+  }
+
+  struct Floats {
+    Epilogue epilogue;
+    Tensor scale, scales, bias;
+  };
+
+  const IntegerKernels& kernels_;
+  const uint8_t flip_;
+  const bool is_depthwise_, rows_are_runs_;
+  const IntegerPanels panels_;
+  const Index element_ = panels_.multiplier.element_bytes;
+  std::optional<Requantizer> requantizer_;
+  std::optional<Floats> floats_;
+
+  const std::byte* packed_ = nullptr;  // Null if the weights are packed in every run.
+  Slot<std::byte> repacked_;
+  Slot<int16_t> filter_;
+
+  bool is_staged_;
+  Index chunk_, row_stride_, pixel_stride_;
+  std::vector<Index> taps_;
+  Slot<const std::byte*> a_;
+  Slot<std::byte*> c_;
+  Slot<int32_t> sums_;
+  Slot<std::byte> staged_;
+};
+
+}  // namespace
+
+StepPointer prepare(const schema::IntegerConvolve& op, Setup& setup) {
+  if (result_view(op).type == DataType::kInt64) return std::make_unique<WideConvolution>(op, setup);
+  return std::make_unique<ByteConvolution>(op, setup);
+}
+
+}  // namespace armconv

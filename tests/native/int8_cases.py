@@ -1,0 +1,207 @@
+"""Seeded quantised layers with extreme values. A case adds inputs through `Maker`, and returns its results."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from armconv.graph import FLOAT32, Quantization, TensorType
+from armconv.layers import (
+    RELU,
+    Builder,
+    Conv,
+    ConvTranspose,
+    Dense,
+    Dequantize,
+    DynamicQuantize,
+    Lookup,
+    Pool,
+    Quantize,
+    QuantizedAveragePool,
+    QuantizedBinary,
+    QuantizedMean,
+    QuantizedSoftmax,
+    QuantizedWeighted,
+    Requantization,
+    Rescale,
+    Window,
+)
+from tests.native.cases import pick, sizes
+
+BYTES = [np.dtype(np.int8), np.dtype(np.uint8)]
+INT16 = np.dtype(np.int16)
+ROUNDINGS = ["double", "double", "double", "half_even", "half_even", "half_away", "q15"]
+
+
+class Maker:
+    """One graph with many independent results, so that an emulator starts only once."""
+
+    def __init__(self, seed):
+        self.rng, self.g, self.inputs = np.random.default_rng(seed), Builder(), {}
+
+    def pick(self, *options):
+        return pick(self.rng, options)
+
+    def integers(self, shape, low, high):
+        """Anywhere in the range, only at its ends, or mostly small."""
+        spread = self.rng.integers(low, high + 1, shape)
+        ends = self.rng.choice([low, high], shape, p=self.pick([0.5, 0.5], [0.02, 0.98], [0.98, 0.02]))
+        bell = np.clip(self.rng.normal((low + high) / 2, (high - low) / 6, shape).round(), low, high)
+        return self.pick(spread, ends, bell)
+
+    def quant(self, dtype, scale=None):
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+        scale = scale or self.rng.uniform(0.01, 0.1)
+        scale = self.pick(scale, scale, 2.0 ** np.round(np.log2(scale)))  # Powers of two make ties.
+        return Quantization.of(scale, self.pick(low, high, *self.rng.integers(low, high, 2)))
+
+    def input(self, value, quant=None):
+        name = f"x{len(self.inputs)}"
+        self.inputs[name] = value
+        return self.g.input(name, TensorType(value.dtype, value.shape, quant))
+
+    def quantized(self, *shape, dtype=None):
+        dtype = dtype or self.pick(*BYTES)
+        values = self.integers(shape, np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return self.input(values.astype(dtype), self.quant(dtype))
+
+    def floats(self, *shape):
+        """With ties for a scale that is a power of two."""
+        return (self.rng.standard_normal(shape) * 256).round().astype(np.float32) / self.pick(64, 77)
+
+    def output(self, scale, dtype=None, rounding=None):
+        dtype = dtype or self.pick(*BYTES, *BYTES, INT16)
+        output = Requantization(dtype, self.quant(dtype, scale), rounding or self.pick(*ROUNDINGS))
+        return self.pick(output, output.clipped(0, np.inf), output.clipped(-20 * scale, 50 * scale))
+
+    def window(self, rank=2):
+        kernel, strides, dilations = (sizes(self.rng, rank, 1, most) for most in (4, 2, self.pick(1, 1, 2)))
+        return Window.of(kernel, strides, dilations, padding=self.pick("same_upper", "same_lower"))
+
+    def weighted(self, layer, x, filters, kernel=(), groups=1, live=()):
+        shape, count = (filters, *kernel, x.shape[-1] // groups), self.pick(1, filters)
+        dtype, low, high, zero_points = self.pick(
+            (np.int8, -128, 127, 0),
+            (np.int8, -64, 64, 0),
+            (np.int8, -64, 64, 0),
+            (np.uint8, 0, 255, 128),
+            (np.uint8, 0, 255, self.rng.integers(0, 256, count)),
+        )
+        scales = self.pick(self.rng.uniform(0.002, 0.01, count), 2.0 ** self.rng.integers(-9, -6, count))
+        quant = Quantization.of(scales, zero_points, 0 if count > 1 else None)
+        values = self.integers(shape, low, high).astype(dtype)
+        weights = self.g.constant(values, quant=quant) if self.rng.random() < 0.9 else self.input(values, quant)
+        limit = self.pick(1000, 1000, 1000, 2**31 - 1)
+        bias = self.rng.integers(-limit, limit, filters).astype(np.int64 if x.dtype == INT16 else np.int32)
+        scale = np.sqrt(values[0].size) * self.pick(0.02, 0.02, 0.1, 1e-4) * 256 ** (x.dtype.itemsize - 1)
+        output = self.pick("sums", "float", *([] if live else [self.output(scale)] * 6))
+        if output == "float":
+            layer, bias = self.pick((layer, bias), (replace(layer, activations=(RELU,)), self.floats(filters)))
+        return self.g.add(QuantizedWeighted(layer, output), x, weights, self.g.constant(bias), *live)
+
+
+def convolution(m):
+    window, groups = m.window(m.pick(1, 2, 2, 2, 2, 3)), m.pick(1, 1, 1, 3)
+    x = m.quantized(m.pick(1, 2), *sizes(m.rng, window.rank, 1, 7), groups * m.pick(1, 3, 8, 13, 32))
+    layer = m.pick(Conv, Conv, ConvTranspose)(window, groups)
+    return [m.weighted(layer, x, groups * m.pick(1, 7, 16, 24, 43), window.kernel, groups)]
+
+
+def unpadded_convolution(m):
+    kernel, depth = m.pick((1, 1), (1, 1), (2, 3)), m.pick(8, 24, 64)
+    x = m.g.slice(m.quantized(1, *sizes(m.rng, 2, 3, 17), m.pick(depth, depth + 5)), -1, 0, depth)
+    return [m.weighted(Conv(Window.of(kernel, sizes(m.rng, 2, 1, 2))), x, m.pick(8, 40), kernel)]
+
+
+def square_convolution(m):
+    window = Window.of((3, 3), pads=[sizes(m.rng, 2, 0, 1)] * 2)
+    x = m.quantized(m.pick(1, 2), *sizes(m.rng, 2, 3, 14), m.pick(16, 19, 40))
+    return [m.weighted(Conv(window), x, m.pick(16, 21, 48), window.kernel)]
+
+
+def depthwise(m):
+    window, channels = m.pick(m.window(), Window.of((3, 3), padding="same_upper")), m.pick(1, 8, 16, 35, 96)
+    x = m.quantized(m.pick(1, 2), *sizes(m.rng, 2, 1, 14), channels)
+    return [m.weighted(Conv(window, channels), x, channels * m.pick(1, 1, 1, 2), window.kernel, channels)]
+
+
+def dense(m):
+    x = m.quantized(*sizes(m.rng, m.pick(0, 1, 2), 1, 9), m.pick(1, 5, 64, 250, 1024))
+    return [m.weighted(Dense(), x, m.pick(1, 10, 33, 130))]
+
+
+def several_blocks(m):
+    window, groups = Window.of((3, 3), (1, m.pick(1, 2)), padding="same_upper"), m.pick(1, 4)
+    x = m.quantized(1, *m.pick((60, 41), (2, 2200)), 4)
+    return [m.weighted(Conv(window, groups), x, 4, window.kernel, groups)] if m.rng.random() < 0.2 else []
+
+
+def sixteen_bits(m):
+    window = m.window()
+    return [m.weighted(Conv(window, 2), m.quantized(2, 5, 4, 6, dtype=INT16), 4, window.kernel, 2)]
+
+
+def dynamic_quantization(m):
+    values = m.floats(*m.pick((7,), (5, 37), (90, 264)))
+    x, *live = m.g.add_many(DynamicQuantize(), m.input(m.pick(values, values, np.abs(values), 0 * values)))
+    return [x, *live, m.weighted(Dense(), x, 19, live=live)]
+
+
+def arithmetic(m):
+    shape, dtype = sizes(m.rng, 2, 1, 5) + [m.pick(1, 7, 32, 75)], m.pick(*BYTES, *BYTES, INT16)
+    operands = [m.quantized(*own, dtype=dtype) for own in (shape, [m.pick(size, size, 1) for size in shape])]
+    op = m.pick("add", "add", "sub", "mul")
+    output = m.output(0.5 if op == "mul" else 0.08, dtype, m.pick(*ROUNDINGS[:-1]))
+    return [m.g.add(QuantizedBinary(op, output), *m.pick(operands, operands[::-1]))]
+
+
+def reductions(m):
+    window = m.window(m.pick(1, 2, 2))
+    x = m.quantized(2, *sizes(m.rng, window.rank, 1, 8), m.pick(1, 11, 75), dtype=m.pick(*BYTES, INT16))
+    axes = m.pick((1,), (1, 2), (0, 2), (-1,))
+    mean = QuantizedMean(axes, m.output(0.04, x.dtype, "double"))
+    return [m.g.add(layer, x) for layer in (Pool("max", window), QuantizedAveragePool(window), mean)]
+
+
+def softmax(m):
+    layer = QuantizedSoftmax(m.pick(*BYTES, INT16), m.pick(1.0, 0.1, 9.0))
+    return [m.g.add(layer, m.quantized(3, m.pick(1, 2, 10, 1001)))]
+
+
+def tables(m):
+    x = m.quantized(3, m.pick(5, 200), dtype=m.pick(*BYTES, *BYTES, INT16))
+    table = m.rng.permutation(Lookup.keys(x.dtype)).astype(m.pick(*BYTES, *BYTES, FLOAT32))
+    factors = tuple(2.0 ** m.rng.uniform(-9, 3, m.pick(1, x.shape[-1])))
+    return [m.g.add(Lookup(), x, m.g.constant(table)), m.g.add(Rescale(factors, m.output(1.0)), x)]
+
+
+def conversions(m):
+    values, dtype = m.floats(3, m.pick(4, 32, 101)), m.pick(*BYTES, *BYTES, INT16)
+    values[0, :4] = np.nan, np.inf, -np.inf, 3e9
+    per_row = Quantization.of([0.5, 0.03, 0.125], [0, 3, 100], 0)
+    layer = Quantize(dtype, m.pick(per_row, *[m.quant(dtype)] * 3), m.pick("half_even", "half_away"))
+    y = m.g.add(layer, m.input(values))
+    return [y, m.g.add(Dequantize(), y)]
+
+
+CASES = [
+    convolution,
+    unpadded_convolution,
+    square_convolution,
+    depthwise,
+    dense,
+    several_blocks,
+    sixteen_bits,
+    dynamic_quantization,
+    arithmetic,
+    reductions,
+    softmax,
+    tables,
+    conversions,
+]
+
+
+def generated(kind, seed=0, count=40):
+    """A graph and its inputs."""
+    m = Maker([seed, CASES.index(kind)])
+    results = [y for _ in range(count) for y in kind(m)]
+    return m.g.finish({f"y{i}": y for i, y in enumerate(results)}), m.inputs
