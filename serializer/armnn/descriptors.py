@@ -33,13 +33,18 @@ class BatchNormalizationDescriptor(Foreign):
     data_layout: enums.DataLayout = enums.DataLayout.NHWC
 
 
-class Convolution2dDescriptor(Foreign):
+class _Sliding(Foreign):
+    """The first slots of both 2-D convolutions."""
+
     pad_left: U32 = 0
     pad_right: U32 = 0
     pad_top: U32 = 0
     pad_bottom: U32 = 0
     stride_x: U32 = 0
     stride_y: U32 = 0
+
+
+class Convolution2dDescriptor(_Sliding):
     dilation_x: U32 = 1
     dilation_y: U32 = 1
     bias_enabled: bool = False
@@ -56,12 +61,17 @@ class PermuteDescriptor(Foreign):
     dim_mappings: tuple[U32, ...] = ()
 
 
-class Pooling2dDescriptor(Foreign):
+class _Pooling(Foreign):
+    """The first slots of both poolings."""
+
     pool_type: enums.PoolingAlgorithm = enums.PoolingAlgorithm.MAX
     pad_left: U32 = 0
     pad_right: U32 = 0
     pad_top: U32 = 0
     pad_bottom: U32 = 0
+
+
+class Pooling2dDescriptor(_Pooling):
     pool_width: U32 = 0
     pool_height: U32 = 0
     stride_x: U32 = 0
@@ -172,13 +182,7 @@ class SpaceToDepthDescriptor(Foreign):
     data_layout: enums.DataLayout = enums.DataLayout.NHWC
 
 
-class TransposeConvolution2dDescriptor(Foreign):
-    pad_left: U32 = 0
-    pad_right: U32 = 0
-    pad_top: U32 = 0
-    pad_bottom: U32 = 0
-    stride_x: U32 = 0
-    stride_y: U32 = 0
+class TransposeConvolution2dDescriptor(_Sliding):
     bias_enabled: bool = False
     data_layout: enums.DataLayout = enums.DataLayout.NCHW
 
@@ -266,14 +270,7 @@ class ReduceDescriptor(Foreign):
     reduce_operation: enums.ReduceOperation = enums.ReduceOperation.SUM
 
 
-class UnidirectionalSequenceLstmDescriptor(Foreign):
-    activation_func: U32 = 0
-    clipping_thres_cell: F32 = 0.0
-    clipping_thres_proj: F32 = 0.0
-    cifg_enabled: bool = True
-    peephole_enabled: bool = False
-    projection_enabled: bool = False
-    layer_norm_enabled: bool = False
+class UnidirectionalSequenceLstmDescriptor(LstmDescriptor):
     time_major: bool = False
 
 
@@ -299,12 +296,7 @@ class Convolution3dDescriptor(Foreign):
     data_layout: enums.DataLayout = enums.DataLayout.NDHWC
 
 
-class Pooling3dDescriptor(Foreign):
-    pool_type: enums.PoolingAlgorithm = enums.PoolingAlgorithm.MAX
-    pad_left: U32 = 0
-    pad_right: U32 = 0
-    pad_top: U32 = 0
-    pad_bottom: U32 = 0
+class Pooling3dDescriptor(_Pooling):
     pad_front: U32 = 0
     pad_back: U32 = 0
     pool_width: U32 = 0

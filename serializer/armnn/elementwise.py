@@ -122,14 +122,14 @@ def unary(g: Emitter, layer: Unary, result: TensorType, x: Tensor) -> Tensor:
     if layer.op in _EXPANSIONS:
         return _EXPANSIONS[layer.op](g, x, layer)
     if (operation := _OPERATIONS.get(layer.op)) is None:
-        raise UnsupportedError()
+        raise UnsupportedError(layer.kind)
     return _mapped(g, schema.ElementwiseUnary(descriptors.ElementwiseUnaryDescriptor(operation)), x)
 
 
 @writes(Binary)
 def binary(g: Emitter, layer: Binary, result: TensorType, a: Tensor, b: Tensor) -> Tensor:
     if layer.op not in _BINARY:
-        raise UnsupportedError()
+        raise UnsupportedError(layer.kind)
     if (a.dtype, layer.op) not in ((BOOL, "and"), (BOOL, "or")):
         require_float(a)
     if layer.op == "pow" and b.data is not None and b.data.size == 1 and _is_simple(b.data.item()):

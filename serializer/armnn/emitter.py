@@ -67,7 +67,7 @@ class Emitter(Builder):
         if folded := self._fold(layer, inputs, types):
             return folded
         if type(layer) not in _RULES:
-            raise UnsupportedError()
+            raise UnsupportedError(layer.kind)
         if not all(x.is_static for x in (*types, *(x.type for x in inputs))):
             raise UnsupportedError("a shape that only a run decides")
         results = _RULES[type(layer)](self, layer, types[0], *inputs)

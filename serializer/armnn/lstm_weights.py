@@ -4,7 +4,9 @@ from armconv.serializer.armnn.slots import ConstTensor
 from armconv.serializer.tables import Foreign
 
 
-class LstmInputParams(Foreign):
+class _Gates(Foreign):
+    """The first slots of Lstm and QLstm."""
+
     input_to_forget_weights: ConstTensor | None = None
     input_to_cell_weights: ConstTensor | None = None
     input_to_output_weights: ConstTensor | None = None
@@ -16,6 +18,9 @@ class LstmInputParams(Foreign):
     output_gate_bias: ConstTensor | None = None
     input_to_input_weights: ConstTensor | None = None
     recurrent_to_input_weights: ConstTensor | None = None
+
+
+class LstmInputParams(_Gates):
     cell_to_input_weights: ConstTensor | None = None
     input_gate_bias: ConstTensor | None = None
     projection_weights: ConstTensor | None = None
@@ -28,18 +33,7 @@ class LstmInputParams(Foreign):
     output_layer_norm_weights: ConstTensor | None = None
 
 
-class QLstmInputParams(Foreign):
-    input_to_forget_weights: ConstTensor | None = None
-    input_to_cell_weights: ConstTensor | None = None
-    input_to_output_weights: ConstTensor | None = None
-    recurrent_to_forget_weights: ConstTensor | None = None
-    recurrent_to_cell_weights: ConstTensor | None = None
-    recurrent_to_output_weights: ConstTensor | None = None
-    forget_gate_bias: ConstTensor | None = None
-    cell_bias: ConstTensor | None = None
-    output_gate_bias: ConstTensor | None = None
-    input_to_input_weights: ConstTensor | None = None
-    recurrent_to_input_weights: ConstTensor | None = None
+class QLstmInputParams(_Gates):
     input_gate_bias: ConstTensor | None = None
     projection_weights: ConstTensor | None = None
     projection_bias: ConstTensor | None = None

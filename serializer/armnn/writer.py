@@ -57,7 +57,7 @@ def _lower(g: Emitter, graph: Graph) -> list[Step]:
         try:
             yield
         except UnsupportedError as cause:
-            refusals.add(f"{what} ({cause})" if str(cause) else what, name)
+            refusals.add(what if str(cause) == what else f"{what} ({cause})", name)
 
     inputs, outputs, values = [], [], dict[Tensor, Tensor]()
     for name, x in graph.inputs.items():

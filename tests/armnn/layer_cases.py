@@ -183,7 +183,7 @@ def _recurrent():
         yield case(table, [floats(2, 5), y, cell], scratch, y, cell, y)
         weights = lstm_parameters(lstm_weights.QLstmInputParams, width, integer_parameter, *options)
         y, cell = typed(np.int8, 0.007)(2, width), typed(np.int16, 2**-13)(2, 4)
-        table = s.QLstm(d.QLstmDescriptor(*options, 3.0, 0.8, 0.007, 0.006, 0.005, 0.008, 0, 0.007), weights)
+        table = s.QLstm(d.QLstmDescriptor(*options, 3.0, 0.8, 0.00713, 0.00617, 0.00531, 0.00797, 0, 0.007), weights)
         yield case(table, [typed(np.int8, 2**-7)(2, 5), y, cell], y, cell, y)
 
 
