@@ -41,17 +41,18 @@ def _most_detections(layer: DetectionOutput, node: Node) -> int:
 @lowers(DetectionOutput, unless=not_float32, bound=_most_detections)
 def lower_detection_output(e: Emitter, layer: DetectionOutput, node: Node) -> None:
     offsets, scores, priors, variances = map(e.read, node.inputs)
-    operands = offsets.broadcast((*scores.shape, 4)), scores, priors, variances
+    offsets, coding = offsets.broadcast((*scores.shape, 4)), BoxCoding[layer.coding.upper()]
     rules = layer.score_threshold, layer.overlap_threshold, layer.decay, layer.background, *_limits(layer, node)
-    e.emit(DetectFromPriors(*operands, BoxCoding[layer.coding.upper()], *rules, *_bounded_result(e, node)))
+    y, count = _bounded_result(e, node)
+    e.emit(DetectFromPriors(offsets, scores, priors, variances, coding, *rules, y, count))
 
 
 @lowers(DetectionPostProcess, unless=not_float32)
 def lower_post_process(e: Emitter, layer: DetectionPostProcess, node: Node) -> None:
     offsets, scores, anchors = map(e.read, node.inputs)
     offsets, scores = offsets.at(0).sliced(1, slice(4)), scores.at(0).sliced(1, slice(-layer.classes, None))
-    operands = offsets, scores, anchors, e.constant(layer.scales, FLOAT32)
-    thresholds = layer.score_threshold, layer.overlap_threshold
+    scales = e.constant(layer.scales, FLOAT32)
     limits = layer.max_detections, layer.regular, layer.detections_per_class
+    rules = layer.score_threshold, layer.overlap_threshold, *limits
     boxes, labels, best_scores, count = (e.write(y).at(0) for y in node.outputs)
-    e.emit(DetectFromAnchors(*operands, *thresholds, *limits, boxes, labels, best_scores, count))
+    e.emit(DetectFromAnchors(offsets, scores, anchors, scales, *rules, boxes, labels, best_scores, count))
