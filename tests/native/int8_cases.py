@@ -147,7 +147,7 @@ def dynamic_quantization(m):
 
 
 def arithmetic(m):
-    shape, dtype = sizes(m.rng, 2, 1, 5) + [m.pick(1, 7, 32, 75)], m.pick(*BYTES, *BYTES, INT16)
+    shape, dtype = [*sizes(m.rng, 2, 1, 5), m.pick(1, 7, 32, 75)], m.pick(*BYTES, *BYTES, INT16)
     operands = [m.quantized(*own, dtype=dtype) for own in (shape, [m.pick(size, size, 1) for size in shape])]
     op = m.pick("add", "add", "sub", "mul")
     output = m.output(0.5 if op == "mul" else 0.08, dtype, m.pick(*ROUNDINGS[:-1]))
