@@ -6,6 +6,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
+from armconv import limits
 from armconv.errors import ShapeError
 from armconv.graph import UNKNOWN, Array, Dim, Layer, Tensor, TensorType
 from armconv.graph.shapes import normalize_axes
@@ -48,6 +49,7 @@ class Resize(Layer):
         """For one axis, the input indices that each output reads and their weights: both [outputs, taps]."""
         count = _resized(size, amount)
         assert count is not UNKNOWN
+        limits.RESIZED_AXIS.check(max(size, count), f"resizing {size} to {count}")
         # Kept as a fraction, so that positions exactly on or between cells are found exactly.
         outputs, inputs = (count, size) if isinstance(amount, int) else (amount, 1)
         at = self._positions(size, count, outputs, inputs)[:, None]
@@ -61,6 +63,7 @@ class Resize(Layer):
             return rounded.clip(0, size - 1).astype(np.int64), np.ones_like(at)
         stretch = max(1.0, inputs / outputs) if self.antialias else 1.0
         reach = math.ceil((1 if self.mode == "linear" else 2) * stretch)
+        limits.TABLE.check(2 * reach, f"a scale of {amount}")
         indices = np.floor(at).astype(np.int64) + np.arange(1 - reach, reach + 1)
         weights = self._kernel(np.abs(indices - at) / stretch)
         if self.exclude_outside:
@@ -117,4 +120,7 @@ def _resized(size: Dim, amount: Dim | float) -> Dim:
         raise ShapeError(f"cannot resize an axis of size {size} by or to {amount}")
     if isinstance(amount, int):
         return amount
-    return size if size is UNKNOWN else math.floor(np.float32(size) * np.float32(amount))
+    if size is UNKNOWN:
+        return size
+    limits.TENSOR_BYTES.check(math.floor(size * amount), f"an axis of size {size}, scaled by {amount},")
+    return math.floor(np.float32(size) * np.float32(amount))

@@ -69,10 +69,13 @@ def test_a_tflite_file_whose_subgraphs_share_their_tensors(tmp_path):
         ("1, 1000000, 1, 1", "y = LRN<size = 999999>(x)"),
         ("1, 1, 2, 2", "y = ConvTranspose<strides = [4000, 4000]>(x, w)"),
         ("1, 1, 2", 'y = Pad<mode = "edge">(x, pads)'),
+        ("1, 1, 2", 'y = Resize<mode = "linear">(x, , large)'),
+        ("1, 1, 2", "y = Resize(x, , overflowing)"),
     ],
 )
 def test_one_layer_cannot_demand_unbounded_work(tmp_path, x, node):
     constants = {"w": np.ones((1, 1, 2, 2), np.float32), "pads": np.array([0] * 5 + [2**30])}
+    constants |= {"large": np.float32([1, 1, 1e7]), "overflowing": np.float32([1, 1, 3e38])}
     model = model_of(f"(float[{x}] x) => (float[n] y) {{ {node} }}", constants=constants)
     with pytest.raises(armconv.ModelError, match="past the limit"):
         armconv.load(saved(tmp_path, model))
