@@ -2,11 +2,11 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 NATIVE := $(shell find native -type f)
-PYTHON_SOURCES := armconv parsers serializer tests samples $(wildcard benchmarks)
+PYTHON_SOURCES := armconv parsers serializer tests fuzz samples $(wildcard benchmarks)
 
 export PATH := $(abspath $(BIN)):$(PATH)
 
-.PHONY: demo test lint schemas docs clean
+.PHONY: demo test mutate lint schemas docs clean
 
 demo: $(VENV)/installed
 	mkdir -p build
@@ -17,6 +17,9 @@ demo: $(VENV)/installed
 
 test: $(VENV)/installed $(VENV)/extra-test
 	$(BIN)/pytest -n 2 -rs
+
+mutate: $(VENV)/installed $(VENV)/extra-test
+	for target in onnx tflite caffe armnn acnn; do $(BIN)/python fuzz/mutate.py $$target --runs 500 || exit; done
 
 lint: $(VENV)/installed $(VENV)/extra-test $(VENV)/extra-lint
 	$(BIN)/ruff check $(PYTHON_SOURCES)
