@@ -36,7 +36,7 @@ def parse(request: Request) -> Graph:
     slots |= network.outputs
     wanted = {name: slots[name] for name in request.output_names(list(network.outputs), slots)}
     read = {*wanted.values(), *(source for layer in network.layers for source in layer.sources)}
-    importer = _Importer(request, network, choices(network, wanted.values()), read, Refusals())
+    importer = _Importer(request, network, choices(network, wanted.values()), read, Refusals(), slots)
     results = importer.compute(g, values, list(wanted.values()))
     importer.refusals.raise_if_any()
     outputs = dict(zip(wanted, results, strict=True))
@@ -52,6 +52,7 @@ class _Importer:
     choices: dict[SourceLayer, Choice]
     read: set[Connection]
     refusals: Refusals
+    slots: dict[str, Connection]  # Layers may share a name, which then means the last of them.
 
     def compute(self, g: Builder, values: Values, wanted: Sequence[Connection], depth: int = 0) -> list[Tensor]:
         """Import what `wanted` needs beyond `values`. It is all there unless a layer was refused."""
@@ -97,8 +98,8 @@ class _Importer:
             for slot, y in enumerate(results):
                 if (source := Connection(layer.index, slot)) in self.read:
                     outputs[source] = y = self._as_declared(g, y, layer.outputs[slot])
-                    if not depth:
-                        g.label(y, Origin(layer.tensor_name(slot)))
+                    if not depth and self.slots[name := layer.tensor_name(slot)] == source:
+                        g.label(y, Origin(name))
             return outputs
         except ModelError as error:
             raise type(error)(f"layer {layer.name!r} ({layer.kind}): {error}") from error

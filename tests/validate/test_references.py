@@ -73,9 +73,10 @@ def test_without_the_reference_every_report_says_that_the_parser_was_not_checked
     cli("validate", CAFFE, "--require-reference", status=1)
 
 
-def test_an_acnn_file_alone_checks_only_the_backend(cli):
-    armconv.convert(ONNX, "digits.acnn")
-    assert "the parser and the passes were not checked" in cli("validate", "digits.acnn").stdout
+@pytest.mark.parametrize(("file", "unchecked"), [("a.acnn", "parser and the passes were"), ("a.armnn", "parser was")])
+def test_a_format_without_a_reference_says_what_is_not_checked(cli, file, unchecked):
+    armconv.convert(ONNX, file)
+    assert f"the {unchecked} not checked" in cli("validate", file).stdout
 
 
 def test_nan_in_both_passes_only_on_request(cli, tmp_path):
