@@ -23,7 +23,7 @@ from armconv.files import refuse_overwriting
 def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, validate: bool, feeds: Feeds) -> Report:
     """Convert a model to an .acnn file, or to the format that the extension of --output names.
 
-    MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
+    MODEL is an ONNX, TFLite, Caffe, Arm NN or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """
     if feeds.specs and not validate:
         raise InputError("-i gives the inputs for --validate, and has no use without it")
@@ -38,7 +38,10 @@ def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, v
     checked = _validated(source, feeds, fp16) if validate else Report([], {})
     if checked.exit_code:
         return replace(checked, lines=[*checked.lines, f"{output} was not written"])
+    already_said = len(model.request.warnings)
     conversion = write_model(model, output)
+    for warning in conversion.warnings[already_said:]:
+        warn(f"{output}: {warning}")
     return Report([*checked.lines, *_lines(conversion)], {**vars_of(conversion), **checked.data})
 
 

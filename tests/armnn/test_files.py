@@ -7,8 +7,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import armconv
+from armconv.cli.convert import convert
 from armconv.graph import UNKNOWN
 from armconv.layers import CumSum, If
 from armconv.model import read_model
@@ -228,6 +230,13 @@ def test_only_the_batch_may_be_unknown(path):
 )
 def test_a_changed_interface_is_a_warning(types, message, path):
     assert message in write_armnn(path, graph_of(lambda g, x, *_: x, *types))[0]
+
+
+def test_the_command_says_which_release_a_file_needs(path, tmp_path):
+    single_layer(path, s.BatchMatMul(d.BatchMatMulDescriptor()), [ROWS, floats(5, 2)], [floats(3, 2)])
+    result = CliRunner().invoke(convert, [str(path), "-o", str(tmp_path / "again.armnn")])
+    assert result.exit_code == 0
+    assert "not for 20.08: it has no BatchMatMul" in " ".join(result.stderr.split())
 
 
 @pytest.mark.skipif(not shutil.which("flatc"), reason="install flatbuffers-compiler")
