@@ -50,6 +50,7 @@ def jitter(tensor: Tensor, value: Array, epsilon: float, rng: np.random.Generato
     """Change `value` as another correct implementation might: in its last digits, or by a step here and there."""
     noise = 2 * rng.random(value.shape, np.float32) - 1
     if value.dtype.kind == "f" and epsilon:
+        noise *= value != np.rint(value)  # Masks and indices are exact.
         with np.errstate(all="ignore"):
             value *= 1 + max(DEFAULT_SHARE / 10, epsilon / 2) * noise
     elif _is_rounded(tensor) and value.size:

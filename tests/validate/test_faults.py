@@ -9,9 +9,11 @@ import armconv
 from armconv.layers import Pool, Softmax, Unary
 from armconv.parsers import onnx as onnx_parser
 from armconv.passes import affine
+from armconv.runtime.emulation import EmulatedNetwork
 from armconv.runtime.lowering.rules import RULES
 from armconv.runtime.native import NativeModel
 from armconv.validate import Job, validate
+from tests.deploy.tools import foreign
 from tests.support import normal
 from tests.validate.models import ONNX, SAMPLES, SOURCES, npz, onnx_file, with_scaled_weights
 
@@ -133,3 +135,11 @@ def test_nan_from_the_backend_fails_under_any_tolerance(cli, monkeypatch, tmp_pa
     monkeypatch.setitem(RULES, Unary, replace(rule, lower=lower))
     source = onnx_file(tmp_path, "(float[16] x) => (float[16] y) { y = Abs(x) }")
     assert "nan" in cli("validate", source, "--atol", "1e30", "--equal-nan", status=1).stdout
+
+
+@pytest.mark.parametrize("cpu", foreign("cortex-a53"))
+def test_a_fault_that_only_another_cpu_has(cli, cli_json, monkeypatch, cpu):
+    assert f"emulated {cpu}" in cli("validate", ONNX, "--emulate", cpu).stdout
+    execute = EmulatedNetwork._execute
+    monkeypatch.setattr(EmulatedNetwork, "_execute", lambda *arguments: [y * 2 for y in execute(*arguments)])
+    assert divergence(cli_json, ONNX, "--emulate", cpu) == (None, "backend", f"native on {cpu}")
