@@ -113,9 +113,10 @@ def unpadded_convolution(m):
 
 
 def square_convolution(m):
+    """Most of these take Winograd's algorithm."""
     window = Window.of((3, 3), pads=[sizes(m.rng, 2, 0, 1)] * 2)
-    x = m.quantized(m.pick(1, 2), *sizes(m.rng, 2, 3, 14), m.pick(16, 19, 40))
-    return [m.weighted(Conv(window), x, m.pick(16, 21, 48), window.kernel)]
+    x = m.quantized(m.pick(1, 2), *sizes(m.rng, 2, 8, 15), m.pick(24, 27, 96, 256))
+    return [m.weighted(Conv(window), x, m.pick(24, 37, 96), window.kernel)]
 
 
 def depthwise(m):
@@ -130,9 +131,9 @@ def dense(m):
 
 
 def several_blocks(m):
-    window, groups = Window.of((3, 3), (1, m.pick(1, 2)), padding="same_upper"), m.pick(1, 4)
-    x = m.quantized(1, *m.pick((60, 41), (2, 2200)), 4)
-    return [m.weighted(Conv(window, groups), x, 4, window.kernel, groups)] if m.rng.random() < 0.2 else []
+    window, groups = Window.of((3, 3), (1, m.pick(1, 2)), padding="same_upper"), m.pick(1, 1, 24)
+    x = m.quantized(1, *m.pick((60, 41), (2, 2200), (8, 500)), 24)
+    return [m.weighted(Conv(window, groups), x, 24, window.kernel, groups)] if m.rng.random() < 0.25 else []
 
 
 def sixteen_bits(m):

@@ -20,7 +20,7 @@ _PAST_A_TIE = 1 + 2**-40
 
 
 def _fits_int32(node: Node, count: int) -> bool:
-    return count * 256 ** node.inputs[0].dtype.itemsize <= 2**31
+    return count << 8 * node.inputs[0].dtype.itemsize <= 1 << 31
 
 
 def _unusual_window(node: Node) -> str | None:

@@ -1,82 +1,13 @@
-// Integer convolutions. A block of pixels is staged in the multiplier's format, and then meets one panel at a time.
+// Convolution of 8-bit integers. A block of pixels is staged in the multiplier's format, and then meets one panel at a
+// time.
+#include "steps/int8_convolution.h"
+
 #include "cpu.h"
 #include "steps/int8_formats.h"
-#include "steps/int8_weights.h"
-#include "steps/stage.h"
-#include "steps/typed.h"
+#include "steps/int8_winograd.h"
 
 namespace armconv {
 namespace {
-
-const schema::View& result_view(const schema::IntegerConvolve& op) {
-  if (auto* floats = std::get_if<schema::Dequantized>(&op.result)) return floats->target.view;
-  if (auto* sums = std::get_if<schema::Sums>(&op.result)) return sums->view;
-  return std::get<schema::Requantized>(op.result).view;
-}
-
-class IntegerConvolution : public Step, protected Sliding {
- protected:
-  IntegerConvolution(const schema::IntegerConvolve& op, const Setup& setup)
-      : Sliding(setup.source(op.x, 4), op.geometry, setup.destination(result_view(op), 4)),
-        filters_(op, setup),
-        zero_point_(setup.source(op.zero_point, 0)),
-        depth_(filters_.weights.shape[3]),
-        groups_(count_groups(filters_.weights, filters_.bias)) {
-    Step::multiply_adds = double(y.size()) * filters_.values();
-  }
-
-  const Filters filters_;
-  const Tensor zero_point_;
-  const Index depth_, groups_;
-};
-
-// Any types, with 64-bit sums. It is exact, not fast.
-class WideConvolution : public IntegerConvolution {
- public:
-  WideConvolution(const schema::IntegerConvolve& op, Setup& setup) : IntegerConvolution(op, setup) {
-    kernel = "wide integer";
-    image_ = setup.reserve_shared<int64_t>(x.size()), filter_ = setup.reserve_scratch<int64_t>(filters_.values());
-  }
-
-  void run(const Frame& frame) const override {
-    const Index channels = x.shape[3], pixels = y.size() / y.shape[3];
-    const uint64_t zero_point = integer_in(frame, zero_point_);
-    int64_t* image = image_.in(frame.shared);
-    for (Index pixel = 0; pixel < x.size() / channels; ++pixel) {
-      load_wide(along(frame, x, 3, x.locate(pixel, 3)), channels, image + pixel * channels);
-    }
-    for (Index i = 0; i < x.size(); ++i) image[i] = image[i] - zero_point;
-    frame.split(y.shape[3], 8 * Step::multiply_adds, [&](Range own, int thread) {
-      int64_t* filter = filter_.in(frame.scratch_of(thread));
-      for (Index channel = own.begin; channel < own.end; ++channel) {
-        filters_.read(frame, channel, filter);
-        const uint64_t bias = integer_in(frame, filters_.bias, channel);
-        const int64_t* group = image + channel / (y.shape[3] / groups_) * depth_;
-        for (Index pixel = 0; pixel < pixels; ++pixel) {
-          frame.data<int64_t>(y)[y.locate(pixel, 3) + channel * y.strides[3]] = bias + sum(group, filter, pixel);
-        }
-      }
-    });
-  }
-
- private:
-  uint64_t sum(const int64_t* image, const int64_t* filter, Index pixel) const {
-    const Index column = pixel % y.shape[2], row = pixel / y.shape[2] % y.shape[1],
-                batch = pixel / y.shape[2] / y.shape[1];
-    const Range rows = vertical.taps_within(row, x.shape[1]), columns = horizontal.taps_within(column, x.shape[2]);
-    uint64_t total = 0;
-    for (Index i = rows.begin; i < rows.end; ++i) {
-      for (Index j = columns.begin; j < columns.end; ++j) {
-        const Index cell = (batch * x.shape[1] + vertical.at(row, i)) * x.shape[2] + horizontal.at(column, j);
-        const int64_t *a = image + cell * x.shape[3], *w = filter + (i * horizontal.kernel + j) * depth_;
-        for (Index k = 0; k < depth_; ++k) total += uint64_t(a[k]) * uint64_t(w[k]);
-      }
-    }
-    return total;
-  }
-
-  Slot<int64_t> image_, filter_;
-};
 
 class ByteConvolution : public IntegerConvolution {
  public:
@@ -92,6 +23,7 @@ class ByteConvolution : public IntegerConvolution {
                          : filters_.values() == depth_ ? "pointwise"
                                                        : "direct") +
              (element_ == 1 ? " int8" : " int16");
+    if (is_winograd()) kernel = "winograd int16", granule = 2;
     std::visit([&](const auto& result) { prepare_result(result, setup); }, op.result);
     prepare_weights(setup);
     plan_blocks(setup);
@@ -114,9 +46,24 @@ class ByteConvolution : public IntegerConvolution {
     const int low = kernels_.bytes.pairs_quads ? -kPairedWeight : INT8_MIN, high = std::min(-low, INT8_MAX);
     const bool takes_bytes =
         kernels_.bytes.run && filters_.is_constant() && filters_.lie_within(low, high, setup.constants_only());
+    if (suits_winograd(takes_bytes, setup))
+      return {kernels_.words, filters_, 1, depth_, 1, IntegerWinograd::kFrequencies};
     const Index runs = rows_are_runs_ ? vertical.kernel : taps;
     return {takes_bytes ? kernels_.bytes : kernels_.words, filters_, groups_, filters_.values() / runs, runs};
   }
+
+  // It beats products of words, and those of paired quads if the transforms are spread over enough channels.
+  bool suits_winograd(bool takes_bytes, const Setup& setup) const {
+    auto is_plain = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 1 && axis.dilation == 1; };
+    const Index channels = std::min(depth_, y.shape[3]);
+    constexpr int kLimit = IntegerWinograd::kLargestWeight;
+    return is_plain(vertical) && is_plain(horizontal) && groups_ == 1 && y.shape[1] >= 8 && y.shape[2] >= 8 &&
+           (takes_bytes ? kernels_.bytes.pairs_quads && channels >= 96 : channels >= 24) &&
+           depth_ <= IntegerWinograd::kMostChannels && filters_.is_constant() &&
+           filters_.lie_within(-kLimit, kLimit, setup.constants_only());
+  }
+
+  bool is_winograd() const { return panels_.frequencies > 1; }
 
   void prepare_result(const schema::Requantized& result, const Setup& setup) {
     requantizer_.emplace(result, setup, y.shape[3], panels_.groups);
@@ -138,16 +85,16 @@ class ByteConvolution : public IntegerConvolution {
 
   void prepare_weights(Setup& setup) {
     channel_parts = panels_.groups * panels_.panels_in_group;
-    const Index bytes = checked_product(channel_parts, panels_.panel_bytes);
+    const Index bytes = checked_product(channel_parts, panels_.frequencies, panels_.panel_bytes);
     weight_bytes = bytes;
     if (!filters_.is_constant()) {
       repacked_ = setup.reserve_shared<std::byte>(bytes), filter_ = setup.reserve_shared<int16_t>(filters_.values());
       return;
     }
-    packed_ = setup.pack({'i', intptr_t(&panels_.multiplier), panels_.groups, panels_.runs},
+    packed_ = setup.pack({'i', intptr_t(&panels_.multiplier), panels_.groups, panels_.runs, panels_.frequencies},
                          {&filters_.weights, &filters_.zero_points, &filters_.bias}, bytes,
                          [&](const Frame& frame, std::byte* memory) {
-                           panels_.pack(frame, memory, std::vector<int16_t>(filters_.values()).data());
+                           panels_.pack(frame, memory, std::vector<int16_t>(filters_.values() + depth_).data());
                          });
   }
 
@@ -161,12 +108,13 @@ class ByteConvolution : public IntegerConvolution {
     const bool has_large_weights = weight_bytes > kBlockBytes;
     size_blocks(
         Index(std::clamp<double>(kBlockBytes / (has_large_weights ? 1 : 2) / pixel_bytes, kChunkUnit + 4, 2048)));
-    const Index pixels = block_rows * block_columns;
+    const Index pixels = block_rows * block_columns, area = granule * granule;
     const Index units =
         weight_bytes > kChunkBytes && !is_depthwise_ ? 4 : Index(kChunkBytes / pixel_bytes) / kChunkUnit;
     chunk_ = std::clamp(units * kChunkUnit, kChunkUnit, kLongestChunk);
+    if (is_winograd()) plan_winograd(setup);
     a_ = setup.reserve_scratch<const std::byte*>(pixels + 1), c_ = setup.reserve_scratch<std::byte*>(pixels);
-    sums_ = setup.reserve_scratch<int32_t>((chunk_ + chunk_ / 4 + 1) * kPanel);
+    sums_ = setup.reserve_scratch<int32_t>((area * longest_chunk() + 1) * kPanel);
 
     row_stride_ = x.strides[1], pixel_stride_ = x.strides[2];
     if (is_staged_) {  // Kernels may read a little past the last pixel, against weights of zero.
@@ -175,12 +123,24 @@ class ByteConvolution : public IntegerConvolution {
       staged_ = setup.reserve_scratch<std::byte>(checked_product(vertical.reads({0, block_rows}).size(), row_stride_) +
                                                  kCacheLine);
     }
-    for (Index i = 0; i < vertical.kernel; ++i) {
+    for (Index i = 0; i < (is_winograd() ? 1 : vertical.kernel); ++i) {
       for (Index j = 0; j < (rows_are_runs_ ? 1 : horizontal.kernel); ++j) {
         taps_.push_back(i * vertical.dilation * row_stride_ + j * horizontal.dilation * pixel_stride_);
       }
     }
     if (is_depthwise_) taps_.resize(panels_.padded_run, taps_.back());
+  }
+
+  // A chunk takes up a short remainder.
+  Index longest_chunk() const { return chunk_ + chunk_ / 4; }
+
+  // Chunks and the table of sources then count tiles.
+  void plan_winograd(Setup& setup) {
+    chunk_ = weight_bytes > kBlockBytes ? 48 : 24;
+    winograd_.emplace(setup, depth_, longest_chunk());
+    spare_pixel_ = setup.reserve_scratch<std::byte>(checked_product(y.shape[3], element_bytes(y.type)));
+    bias_.resize(round_up(y.shape[3], kPanel));
+    for (Index i = 0; i < y.shape[3]; ++i) bias_[i] = int32_t(integer_in(setup.constants_only(), filters_.bias, i));
   }
 
   void compute(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format) const {
@@ -203,18 +163,23 @@ class ByteConvolution : public IntegerConvolution {
                       sums_.in(scratch)};
     const Index first_group = own.begin / panels_.panels_in_group,
                 first_column = own.begin % panels_.panels_in_group * kPanel;
+    const Index area = granule * granule;
     Index channel = 0;
     for (Index pixel = 0; pixel < pixels; pixel += products.rows) {
       products.a = a_.in(scratch) + pixel;
-      products.rows = pixels - pixel > chunk_ + chunk_ / 4 ? chunk_ : pixels - pixel;
+      products.rows = pixels - pixel > longest_chunk() ? chunk_ : pixels - pixel;
+      if (winograd_) winograd_->transform_input(scratch, products.a, products.rows, row_stride_);
       for (Index panel = own.begin, group = first_group, column = first_column; panel < own.end; ++panel) {
-        products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.panel_bytes);
+        products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.frequencies * panels_.panel_bytes);
         products.columns = std::min(kPanel, filters - column);
         products.shift = (is_depthwise_ ? column : group * depth_) * element_;
-        panels_.multiplier.run(products);
+        winograd_ ? winograd_->multiply(scratch, panels_.multiplier, products, &bias_[column])
+                  : panels_.multiplier.run(products);
         channel = group * filters + column;
-        finish(frame, {products.sums, products.rows, products.columns, c_.in(scratch) + pixel, channel * y_element},
-               panel, channel);
+        finish(
+            frame,
+            {products.sums, area * products.rows, products.columns, c_.in(scratch) + area * pixel, channel * y_element},
+            panel, channel);
         if ((column += kPanel) >= filters) column = 0, ++group;
       }
     }
@@ -241,7 +206,8 @@ class ByteConvolution : public IntegerConvolution {
   // Fill the tables of where each pixel of a block reads and writes, and return how many there are.
   Index point_at_pixels(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format, int32_t padding,
                         Range panels) const {
-    const Range rows = vertical.reads(block.rows), columns = horizontal.reads(block.columns);
+    auto whole = [&](Range range) { return Range{range.begin, range.begin + round_up(range.size(), granule)}; };
+    const Range rows = vertical.reads(whole(block.rows)), columns = horizontal.reads(whole(block.columns));
     const std::byte* source = frame.data<std::byte>(x) + block.batch * x.strides[0];
     if (is_staged_) {
       const Range channels = is_depthwise_ ? Range{panels.begin * kPanel, std::min(panels.end * kPanel, x.shape[3])}
@@ -249,6 +215,7 @@ class ByteConvolution : public IntegerConvolution {
       stage(source, staged_.in(scratch), rows, columns, channels, format, padding);
     }
     source = is_staged_ ? staged_.in(scratch) : source + rows.begin * row_stride_ + columns.begin * pixel_stride_;
+    if (winograd_) return point_at_tiles(frame, scratch, block);
     const Index width = block.columns.size(), y_element = element_bytes(y.type);
     const Index a_step = pixel_stride_ * horizontal.stride, c_step = y.strides[2] * y_element;
     const std::byte** a = a_.in(scratch);
@@ -261,6 +228,25 @@ class ByteConvolution : public IntegerConvolution {
     }
     *a = a[-1];
     return block.rows.size() * width;
+  }
+
+  Index point_at_tiles(const Frame& frame, std::byte* scratch, const Block& block) const {
+    const std::byte** a = a_.in(scratch);
+    std::byte** c = c_.in(scratch);
+    const Index y_element = element_bytes(y.type);
+    auto result = [&](Index row, Index column) {
+      if (row == block.rows.end || column == block.columns.end) return spare_pixel_.in(scratch);
+      return frame.data<std::byte>(y) +
+             (block.batch * y.strides[0] + row * y.strides[1] + column * y.strides[2]) * y_element;
+    };
+    for (Index row = block.rows.begin; row < block.rows.end; row += 2) {
+      for (Index column = block.columns.begin; column < block.columns.end; column += 2) {
+        *a++ = staged_.in(scratch) + (row - block.rows.begin) * row_stride_ +
+               (column - block.columns.begin) * pixel_stride_;
+        for (Index i : {0, 1}) *c++ = result(row + i, column), *c++ = result(row + i, column + 1);
+      }
+    }
+    return a - a_.in(scratch);
   }
 
   void stage(const std::byte* image, std::byte* staged, Range rows, Range columns, Range channels, ByteFormat format,
@@ -312,12 +298,16 @@ class ByteConvolution : public IntegerConvolution {
   Slot<std::byte*> c_;
   Slot<int32_t> sums_;
   Slot<std::byte> staged_;
+
+  std::optional<IntegerWinograd> winograd_;
+  std::vector<int32_t> bias_;
+  Slot<std::byte> spare_pixel_;  // For the parts of tiles that lie outside the result.
 };
 
 }  // namespace
 
 StepPointer prepare(const schema::IntegerConvolve& op, Setup& setup) {
-  if (result_view(op).type == DataType::kInt64) return std::make_unique<WideConvolution>(op, setup);
+  if (result_view(op).type == DataType::kInt64) return make_wide_convolution(op, setup);
   return std::make_unique<ByteConvolution>(op, setup);
 }
 

@@ -1,6 +1,7 @@
 #include "steps/int8_weights.h"
 
 #include "steps/int8_formats.h"
+#include "steps/int8_winograd.h"
 #include "steps/typed.h"
 
 namespace armconv {
@@ -58,12 +59,14 @@ bool Filters::lie_within(int low, int high, const Frame& constants) const {
   return true;
 }
 
-IntegerPanels::IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs)
+IntegerPanels::IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs,
+                             Index frequencies)
     : multiplier(multiplier),
       groups(groups),
       run(run),
       runs(runs),
       padded_run(round_up(run, multiplier.step)),
+      frequencies(frequencies),
       filters_in_group(filters.weights.shape[0] / groups),
       panels_in_group(ceil_div(filters_in_group, kPanel)),
       panel_bytes(sizeof(PanelHead) + round_up<Index>(weight_bytes() + spill_capacity() * sizeof(Spill), kCacheLine)),
@@ -71,12 +74,16 @@ IntegerPanels::IntegerPanels(const Multiplier& multiplier, const Filters& filter
 
 void IntegerPanels::pack(const Frame& frame, std::byte* packed, int16_t* filter) const {
   for (Index group = 0; group < groups; ++group) {
-    for (Index column = 0; column < filters_in_group; column += kPanel, packed += panel_bytes) {
-      std::memset(packed, 0, panel_bytes);
+    for (Index column = 0; column < filters_in_group; column += kPanel, packed += frequencies * panel_bytes) {
+      std::memset(packed, 0, frequencies * panel_bytes);
       auto* head = reinterpret_cast<PanelHead*>(packed);
       for (Index lane = 0; lane < std::min(kPanel, filters_in_group - column); ++lane) {
         const Index index = group * filters_in_group + column + lane;
         filters_.read(frame, index, filter);
+        if (frequencies > 1) {
+          pack_frequencies(filter, lane, packed);
+          continue;
+        }
         head->bias[lane] = int32_t(integer_in(frame, filters_.bias, index));
         multiplier.element_bytes == 1 ? pack_column<int8_t>(filter, lane, head)
                                       : pack_column<int16_t>(filter, lane, head);
@@ -96,6 +103,14 @@ void IntegerPanels::pack_column(const int16_t* filter, Index lane, PanelHead* he
       column[(k & ~within) * kPanel + (k & within)] = T(filter[k]), total += filter[k];
   }
   head->totals[lane] = int32_t(total);
+}
+
+void IntegerPanels::pack_frequencies(int16_t* filter, Index lane, std::byte* packed) const {
+  int16_t* transformed = filter + filters_.values();
+  for (Index frequency = 0; frequency < frequencies; ++frequency, packed += panel_bytes) {
+    IntegerWinograd::transform_filter(filter, run, frequency, transformed);
+    pack_column<int16_t>(transformed, lane, reinterpret_cast<PanelHead*>(packed));
+  }
 }
 
 void IntegerPanels::spill(PanelHead* head) const {

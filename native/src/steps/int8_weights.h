@@ -26,13 +26,15 @@ struct Filters {
 // Each filter is cut into runs, one for each of the kernel's taps. Each group of filters starts a new panel.
 class IntegerPanels {
  public:
-  IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs);
+  IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs,
+                Index frequencies = 1);
 
-  // `filter` is room for one filter.
+  // `filter` is room for one filter and one more run.
   void pack(const Frame& frame, std::byte* packed, int16_t* filter) const;
 
   const Multiplier& multiplier;
   const Index groups, run, runs, padded_run;
+  const Index frequencies;  // Above 1, each panel becomes one for each Winograd frequency, without the bias.
   const Index filters_in_group, panels_in_group, panel_bytes;
 
  private:
@@ -41,6 +43,7 @@ class IntegerPanels {
 
   template <class T>
   void pack_column(const int16_t* filter, Index lane, PanelHead* head) const;
+  void pack_frequencies(int16_t* filter, Index lane, std::byte* packed) const;
   void spill(PanelHead* head) const;
 
   const Filters& filters_;
