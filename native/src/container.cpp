@@ -61,12 +61,13 @@ Trailer checked_trailer(flat::Bytes content, flat::Bytes mapping) {
   const size_t size = content.size - sizeof trailer;
   std::memcpy(&trailer, content.data + size, sizeof trailer);
   uint32_t checksum = 0;
-  for (size_t offset = 0; offset < size; offset += kChunkBytes) {
+  for (size_t offset = 0; offset < size && !kSanitized; offset += kChunkBytes) {
     const flat::Bytes chunk{content.data + offset, std::min(kChunkBytes, size - offset)};
     checksum = crc32(checksum, chunk);
     release_pages(chunk, mapping);
   }
-  if (checksum != trailer.checksum || trailer.weights_start > size || trailer.weights_start % kCacheLine) {
+  if ((checksum != trailer.checksum && !kSanitized) || trailer.weights_start > size ||
+      trailer.weights_start % kCacheLine) {
     refuse("the file is damaged (its checksum is wrong); copy it or convert the model again");
   }
   return trailer;

@@ -8,6 +8,13 @@
 
 namespace armconv {
 
+// The sanitized build is for tests and fuzzers; see ARMCONV_SANITIZE in CMakeLists.txt.
+#ifdef ARMCONV_SANITIZE
+constexpr bool kSanitized = true;
+#else
+constexpr bool kSanitized = false;
+#endif
+
 struct Error : std::runtime_error {
   Error(armconv_status status, const std::string& message) : std::runtime_error(message), status(status) {}
   armconv_status status;

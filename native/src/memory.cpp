@@ -33,7 +33,7 @@ Registry& registry() {
 
 Memory allocate(size_t bytes) {
   if (bytes > SIZE_MAX / 2) throw std::bad_alloc();
-  if (bytes < kHugePage / 2) {
+  if (bytes < kHugePage / 2 || kSanitized) {
     constexpr std::align_val_t kAlignment{kCacheLine};
     return Memory(new (kAlignment) std::byte[bytes](), [](std::byte* p) { operator delete[](p, kAlignment); });
   }
@@ -74,7 +74,8 @@ const std::byte* WeightStore::find_or_pack(const Key& key, size_t bytes, const s
 Memory WeightStore::carve(size_t bytes) {
   bytes = round_up(bytes, kCacheLine);
   if (!slab_ || bytes > slab_bytes_ - slab_used_) {
-    slab_bytes_ = total_bytes_ + bytes < kHugePage / 2 ? bytes : round_up(std::max(bytes, total_bytes_), kHugePage);
+    slab_bytes_ =
+        total_bytes_ + bytes < kHugePage / 2 || kSanitized ? bytes : round_up(std::max(bytes, total_bytes_), kHugePage);
     slab_ = allocate(slab_bytes_), slab_used_ = 0;
   }
   Memory piece(slab_, slab_.get() + slab_used_);

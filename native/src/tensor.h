@@ -14,7 +14,7 @@ using schema::Function;
 using schema::Space;
 
 constexpr int kMaxRank = 12;
-constexpr int64_t kMaxBytes = std::min<int64_t>(int64_t(1) << 40, PTRDIFF_MAX);
+constexpr int64_t kMaxBytes = std::min<int64_t>(int64_t(1) << (kSanitized ? 23 : 40), PTRDIFF_MAX);
 
 constexpr Index element_bytes(DataType type) {
   constexpr Index kBytes[] = {4, 2, 8, 1, 1, 2, 4, 8, 1, 2, 4, 8};

@@ -125,7 +125,7 @@ StepPointer prepare(const schema::Attend& op, Setup& setup) {
       mixing.pack(frame, narrow, values.in(scratch));
       for_blocks(band, block, [&](Range rows) {
         float* own = scores.in(scratch);
-        const Image local{own - rows.begin * stride, 0, stride, 1};
+        const Image local{reinterpret_cast<float*>(uintptr_t(own) - rows.begin * stride * sizeof(float)), 0, stride, 1};
         wide.columns = narrow.columns = rows;
         scoring.multiply(frame, wide, keys.in(scratch), Image::of(frame, scoring.a, wide.batch), local);
         frame.kernels.softmax_rows({{own, stride}, {own, stride}, rows.size(), scoring.columns}, false);

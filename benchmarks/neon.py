@@ -1,0 +1,111 @@
+"""Evidence about NEON speed without Arm hardware: neon.py [MODEL.tflite]...
+
+It prints what share of llvm-mca's FMA peak each inner loop of the matrix product reaches, and for each model the
+instructions that one inference executes under qemu, beside XNNPACK. It needs Debian's llvm-19, and for the models
+the arm64 Python that tests/deploy/arm64_python.sh downloads. Instructions are not cycles; no time is measured.
+"""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import armconv
+from armconv.runtime.emulation import runner_command
+from armconv.runtime.toolchains import AARCH64
+
+HERE = Path(__file__).parent
+ARM64 = HERE.parent / "build" / "arm64"
+CPU = "neoverse-n1"
+FMAS_PER_CYCLE = {"neoverse-n1": 2, "neoverse-v1": 4}
+ITERATIONS = 500
+CPU_INFO = "processor\t: {}\nFeatures\t: fp asimd\nCPU implementer\t: 0x41\nCPU architecture: 8\nCPU part\t: 0xd0c\n\n"
+XNNPACK = """
+import sys
+from ai_edge_litert.interpreter import Interpreter
+interpreter = Interpreter(sys.argv[1], num_threads=1)
+interpreter.allocate_tensors()
+for _ in range(int(sys.argv[2])):
+    interpreter.invoke()
+"""
+
+
+def output_of(*command: str | Path, stdin: str | None = None, env: Mapping[str, str] | None = None) -> str:
+    result = subprocess.run(command, input=stdin, env=env, capture_output=True, text=True, check=True)
+    return result.stdout + result.stderr
+
+
+def loops(function: str) -> Iterator[list[str]]:
+    """The instructions from each backward branch's target up to it, where they hold no other branch."""
+    code = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\t(.*)$", function, re.MULTILINE)]
+    for end, text in code:
+        if (branch := re.match(r"b\.\w+\t([0-9a-f]+) <", text)) and (start := int(branch[1], 16)) < end:
+            body = [line.partition("//")[0] for at, line in code if start <= at < end]
+            if not any("<" in line for line in body):
+                yield [*body, "b.ne ."]
+
+
+def fmas(loop: Sequence[str]) -> int:
+    return sum(line.startswith("fmla") for line in loop)
+
+
+def inner_loops() -> None:
+    listing = output_of(
+        f"{AARCH64.triple}-objdump", "-dC", "--no-show-raw-insn", AARCH64.installation() / "lib/libarmconv.a"
+    )
+    print(f"{'tile':8} {'instructions':>12} {'FMLAs':>6} {'stack':>6}", *(f"{cpu:>12}" for cpu in FMAS_PER_CYCLE))
+    for function in listing.split("\n\n"):
+        tile = re.search(r"gemm_tiles<(\d+), (\d+)>", function.partition("\n")[0])
+        loop = max(loops(function), key=fmas, default=[]) if tile else []
+        if tile and fmas(loop) >= 64:
+            shares = []
+            for cpu, width in FMAS_PER_CYCLE.items():
+                options = "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={ITERATIONS}"
+                report = output_of("llvm-mca-19", *options, stdin="\n".join(loop))
+                shares.append(fmas(loop) * ITERATIONS / width / int(re.findall(r"Total Cycles: +(\d+)", report)[0]))
+            name, stack = f"{tile[1]}x{4 * int(tile[2])}", sum(bool(re.search(r"\bsp\b", line)) for line in loop)
+            print(f"{name:8} {len(loop):12} {fmas(loop):6} {stack:6}", *(f"{share:12.0%}" for share in shares))
+
+
+def per_inference(command: Sequence[str | Path], plugin: Path, env: Mapping[str, str] | None = None) -> float:
+    """Millions of instructions: the difference between two runs and one. The last argument takes the count."""
+    qemu, *arguments, last = command
+    logs = (output_of(qemu, "-plugin", plugin, *arguments, f"{last}{runs}", env=env) for runs in (1, 2))
+    one, two = (int(re.findall(r"instructions (\d+)", log)[-1]) for log in logs)
+    return (two - one) / 1e6
+
+
+def whole_models(models: Sequence[Path], scratch: Path) -> None:
+    plugin, sysroot, network = scratch / "count.so", ARM64 / "sysroot", scratch / "model.acnn"
+    output_of("cc", "-O2", "-shared", "-fPIC", HERE / "count_instructions.c", "-o", plugin)
+    if not (ARM64 / "peer").is_dir():
+        platforms = (f"--platform=manylinux{tag}_aarch64" for tag in ("_2_28", "_2_27", "2014"))
+        wheels = "--only-binary=:all:", "--python-version=3.11", *platforms
+        output_of(sys.executable, "-m", "pip", "install", "--target", ARM64 / "peer", *wheels, "ai-edge-litert")
+    (sysroot / "proc").mkdir(exist_ok=True)  # XNNPACK picks its kernels from this file, and qemu shows the host's.
+    (sysroot / "proc" / "cpuinfo").write_text("".join(map(CPU_INFO.format, range(os.cpu_count() or 1))))
+    python = ["qemu-aarch64", "-L", sysroot, "-cpu", CPU, sysroot / "usr/bin/python3.11"]
+    variables = {
+        "PYTHONHOME": sysroot / "usr",
+        "PYTHONPATH": ARM64 / "peer",
+        "PYTHONHASHSEED": 0,
+        "OPENBLAS_NUM_THREADS": 1,
+    }
+    env = {**os.environ, **{name: str(value) for name, value in variables.items()}}
+    output_of(*python, "-c", XNNPACK, models[0], "0", env=env)  # Compiles the modules, so that later starts are alike.
+    print(f"\nMillions of instructions per inference on {CPU}\n{'model':24} {'armconv':>9} {'XNNPACK':>9}")
+    for model in models:
+        armconv.convert(model, network)
+        ours = per_inference([*runner_command(CPU), network, "--threads=1", "--runs="], plugin)
+        theirs = per_inference([*python, "-c", XNNPACK, model, ""], plugin, env)
+        print(f"{model.parent.name if model.stem == 'model' else model.stem:24} {ours:9.2f} {theirs:9.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    inner_loops()
+    if sys.argv[1:]:
+        with tempfile.TemporaryDirectory() as folder:
+            whole_models([Path(name).resolve() for name in sys.argv[1:]], Path(folder))
