@@ -68,7 +68,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_int8_kernels(avx512vnni 8 32 -mavx512vl -mavx512bw -mavx512vnni -DARMCONV_VNNI)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|aarch64)" AND CMAKE_SIZEOF_VOID_P EQUAL 4)
   # NEON flushes denormals here, so GCC uses it only if told that math may be unsafe. Nothing else may be.
-  set(neon_floats -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros)
+  set(neon_floats -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros
+                  -ftrapping-math) # Without this last one, GCC still turns a division in a loop into a multiplication.
   add_float_kernels(neon 4 16 -march=armv7-a -mfpu=neon-vfpv4 "$<$<CXX_COMPILER_ID:GNU>:${neon_floats}>")
   add_int8_kernels(neon 4 16 -march=armv7-a -mfpu=neon-vfpv4 -DARMCONV_PORTABLE)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(aarch64|arm64)$")
