@@ -123,8 +123,10 @@ def read_acnn(path: Path) -> StoredNetwork:
         for index, blob in enumerate(record.blobs):
             if blob.halved:
                 blobs[index] = blobs[index].view(np.float16).astype(np.float32).view(np.uint8)
-        graph = GraphReader(record, blobs).read()
-        verify(graph)
+        reader = GraphReader(record, blobs)
+        graph = reader.read()
+        for part in reader.graphs:
+            verify(part)
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError, ValueError) as error:
         # Shape rules trust that a parser chose their attributes and inputs, and fail in many ways if none did.
         raise ModelError(f"its graph is invalid ({error}); convert the model again") from error

@@ -17,6 +17,11 @@ def _require_single(x: Tensor, kinds: str, what: str) -> None:
         raise ShapeError(f"{what} must be one value, not {x.type}")
 
 
+def _require_inputs(graph: Graph, count: int) -> None:
+    if len(graph.inputs) != count:
+        raise ShapeError(f"a subgraph takes {len(graph.inputs)} inputs, but is given {count}")
+
+
 @dataclass(frozen=True)
 class If(Layer):
     """Takes (condition, *captures). Both branches take all the captures."""
@@ -26,6 +31,8 @@ class If(Layer):
 
     def infer(self, condition: Tensor, *captures: Tensor) -> tuple[TensorType, ...]:
         _require_single(condition, "b", "the condition")
+        for branch in (self.then, self.otherwise):
+            _require_inputs(branch, len(captures))
         if len(self.then.outputs) != len(self.otherwise.outputs):
             raise ShapeError("the branches have different numbers of outputs")
         pairs = zip(self.then.outputs.values(), self.otherwise.outputs.values(), strict=True)
@@ -55,6 +62,7 @@ class Loop(Layer):
         return count if again.item() else min(count, 1)
 
     def infer(self, limit: Tensor, go_on: Tensor, *values: Tensor) -> tuple[TensorType, ...]:
+        _require_inputs(self.body, 1 + len(values))
         again, *results = self.body.outputs.values()
         _require_single(limit, "iu", "the trip count")
         for condition in (go_on, again):

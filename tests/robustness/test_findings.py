@@ -39,6 +39,20 @@ def test_a_program_made_for_another_graph(tmp_path, inputs):
         armconv.load(tmp_path / "net.acnn")
 
 
+@pytest.mark.parametrize(
+    "lose_input", [lambda body: body.inputs.pop("iteration"), lambda body: body.nodes()[0].inputs.pop()]
+)
+def test_a_stored_loop_whose_body_is_broken(tmp_path, lose_input):
+    def step(g, _, values):
+        return [g.constant(True), g.binary("add", values[0], 1)]
+
+    graph = graph_of(lambda g, x: g.loop(3, [x], step), (2,))
+    lose_input(graph.nodes()[0].layer.body)
+    write_acnn(tmp_path / "net.acnn", StoredNetwork(graph))
+    with pytest.raises(armconv.ModelError, match=r"graph is invalid|subgraph takes"):
+        armconv.load(tmp_path / "net.acnn")
+
+
 def test_a_tflite_file_whose_subgraphs_share_their_tensors(tmp_path):
     builder = flatbuffers.Builder()
 
