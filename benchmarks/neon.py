@@ -98,7 +98,8 @@ def whole_models(models: Sequence[Path], scratch: Path) -> None:
     output_of(*python, "-c", XNNPACK, models[0], "0", env=env)  # Compiles the modules, so that later starts are alike.
     print(f"\nMillions of instructions per inference on {CPU}\n{'model':24} {'armconv':>9} {'XNNPACK':>9}")
     for model in models:
-        armconv.convert(model, network)
+        inputs = armconv.load(model, backend="numpy").inputs
+        armconv.convert(model, network, input_shapes={x.name: [size or 1 for size in x.shape] for x in inputs})
         ours = per_inference([*runner_command(CPU), network, "--threads=1", "--runs="], plugin)
         theirs = per_inference([*python, "-c", XNNPACK, model, ""], plugin, env)
         print(f"{model.parent.name if model.stem == 'model' else model.stem:24} {ours:9.2f} {theirs:9.2f}", flush=True)
