@@ -39,8 +39,11 @@ void ThreadPool::dispatch(Index tasks, const void* body, Call call) {
     return;
   }
   for (int thread = 0; thread < size(); ++thread) {
-    queues_[thread].next.store(ceil_div(int64_t(tasks) * thread, size()), std::memory_order_relaxed);
-    queues_[thread].end = ceil_div(int64_t(tasks) * (thread + 1), size());
+    Queue& queue = queues_[thread];
+    const Index end = ceil_div(int64_t(tasks) * (thread + 1), size());
+    queue.front = ceil_div(int64_t(tasks) * thread, size());
+    queue.back.store(end, std::memory_order_relaxed),
+        queue.unclaimed.store(end - queue.front, std::memory_order_relaxed);
   }
   body_ = body, call_ = call;
   ++job_;
@@ -56,8 +59,9 @@ void ThreadPool::dispatch(Index tasks, const void* body, Call call) {
 void ThreadPool::drain(int thread) {
   for (int distance = 0; distance < size(); ++distance) {
     Queue& queue = queues_[(thread + distance) % size()];
-    for (Index task; (task = queue.next.fetch_add(1, std::memory_order_relaxed)) < queue.end;)
-      call_(body_, task, thread);
+    while (queue.unclaimed.fetch_sub(1, std::memory_order_relaxed) > 0) {
+      call_(body_, distance ? queue.back.fetch_sub(1, std::memory_order_relaxed) - 1 : queue.front++, thread);
+    }
   }
 }
 

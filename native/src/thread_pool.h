@@ -21,7 +21,8 @@ class ThreadPool {
   int size() const { return int(queues_.size()); }
 
   // Call body(task, thread), which must not throw, for each task. Every thread starts on its own stretch of the tasks,
-  // so that the same rows stay on the same core from step to step, and then helps the others.
+  // so that the same rows stay on the same core from step to step, and then helps the others from the far end of
+  // theirs.
   template <class Body>
   void run(Index tasks, const Body& body) {
     dispatch(tasks, &body, [](const void* f, Index task, int thread) { (*static_cast<const Body*>(f))(task, thread); });
@@ -31,8 +32,8 @@ class ThreadPool {
   using Call = void (*)(const void* body, Index task, int thread);
 
   struct alignas(kCacheLine) Queue {
-    std::atomic<Index> next{0};
-    Index end = 0;
+    std::atomic<Index> unclaimed{0}, back{0};
+    Index front = 0;
   };
 
   void dispatch(Index tasks, const void* body, Call call);

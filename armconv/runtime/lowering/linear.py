@@ -129,10 +129,24 @@ def lower_matmul(e: Emitter, layer: MatMul, node: Node) -> None:
     if not a.size:
         emit_elementwise(e, e.constant(0, FLOAT32), y)
         return
+    if y.epilogue and (scaling := _uniform_scaling(y.epilogue[0], a.shape)):
+        # As in attention. A mask that follows can then be added in registers.
+        scaled = e.new(a.shape)
+        emit_elementwise(e, a, Target(scaled, (scaling,)))
+        a, y = scaled, replace(y, epilogue=y.epilogue[1:])
     batch = y.view.shape[:-2]
     operands = [view.broadcast(batch + view.shape[-2:]) for view in (a, b)]
     for left, right, *target in slabs([*operands, *y.views], rank=4, keep=2):
         e.emit(Multiply(left, right, y.with_views(target)))
+
+
+def _uniform_scaling(link: Apply, shape: tuple[int, ...]) -> Apply | None:
+    """The link for an operand of this shape, if it only scales by one number and the product is much larger."""
+    factor = link.operand
+    if link.function not in (Function.MUL, Function.DIV) or link.swapped or not factor or any(factor.strides):
+        return None
+    is_worthwhile = 2 * math.prod(shape) <= factor.size
+    return replace(link, operand=factor.restrided(shape, [0] * len(shape))) if is_worthwhile else None
 
 
 def _too_wide_for_float32(node: Node) -> str | None:

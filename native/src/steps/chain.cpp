@@ -4,7 +4,7 @@
 namespace armconv {
 namespace {
 
-constexpr int kMaxStages = 8;
+constexpr int kMaxStages = 8, kStripsPerThread = 5;
 
 class Chain : public Step {
  public:
@@ -27,6 +27,7 @@ class Chain : public Step {
     band_ = last.granule;
     while (band_ < last.y.shape[1] && size_rings(band_ + last.granule) <= kBlockBytes) band_ += last.granule;
     size_rings(band_);
+    progress_ = setup.reserve_scratch<Progress>(1);
     for (size_t i = 0; i + 1 < stages_.size(); ++i) {
       rings_[i].memory = setup.reserve_scratch<float>(checked_product(rings_[i].rows, row_floats(i)));
     }
@@ -36,8 +37,9 @@ class Chain : public Step {
     const Stage& last = *stages_.back();
     for (const StagePointer& stage : stages_) stage->begin(frame);
     const Index batch = last.y.shape[0], height = last.y.shape[1], threads = frame.threads_for(work_);
-    const Index strips = batch % threads ? std::min(threads, ceil_div(height, last.granule)) : 1;
-    frame.pool->run(batch * strips, [&](Index task, int thread) {
+    const Index strips = threads > 1 ? std::min(threads * kStripsPerThread, ceil_div(height, last.granule)) : 1;
+    for (int thread = 0; thread < frame.pool->size(); ++thread) progress_.in(frame.scratch_of(thread))->batch = -1;
+    frame.run(batch * strips, threads, [&](Index task, int thread) {
       run_strip(frame, frame.scratch_of(thread), task / strips, share(height, task % strips, strips, last.granule));
     });
   }
@@ -46,6 +48,12 @@ class Chain : public Step {
   struct Ring {
     Index rows = 0;
     Slot<float> memory;
+  };
+
+  // How far a thread has come. If its next strip follows on, the rings already hold the rows that the two share.
+  struct Progress {
+    Index batch, row;
+    Index done[kMaxStages];
   };
 
   Index row_floats(size_t stage) const { return stages_[stage]->y.shape[2] * stages_[stage]->y.shape[3]; }
@@ -69,7 +77,10 @@ class Chain : public Step {
     for (size_t i = 0; i + 1 < count; ++i) {
       images[i + 1] = {rings_[i].memory.in(scratch), row_floats(i), stages_[i]->y.shape[3], 1, rings_[i].rows};
     }
-    Index done[kMaxStages] = {};
+    Progress& progress = *progress_.in(scratch);
+    if (progress.batch != batch || progress.row != strip.begin) progress = {batch, 0, {}};
+    progress.row = strip.end;
+    Index* done = progress.done;
     for (Index row = strip.begin; row < strip.end; row += band_) {
       Range missing[kMaxStages] = {};
       missing[count - 1] = {row, std::min(row + band_, strip.end)};
@@ -99,6 +110,7 @@ class Chain : public Step {
 
   std::vector<StagePointer> stages_;
   Ring rings_[kMaxStages];
+  Slot<Progress> progress_;
   Index band_;
   double work_ = 0;
 };

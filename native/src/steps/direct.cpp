@@ -15,7 +15,7 @@ class Direct : public Convolution {
     const bool is_planar = x.shape[3] <= 4 && x.strides[2] == 1, has_close_channels = std::abs(x.strides[3]) <= 4;
     is_staged_ = is_padded() || !(is_planar || has_close_channels) || (x.space == Space::kLocal && vertical.kernel > 1);
     name = vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct";
-    channel_parts = groups > 1 ? groups : panels_.count();
+    channel_parts = groups > 1 ? groups : panels_.count(), repeats_work = is_staged_;
     prepare_weights(setup, 'c', checked_product(groups, panels_.floats()));
 
     // Large weights are worth more rows per pass than the cache would suggest.
@@ -58,8 +58,9 @@ class Direct : public Convolution {
     for (Index group = own_groups.begin, shifted = 0; group < own_groups.end; shifted = group++) {
       for (Index i = 0; group != shifted && i < pixels; ++i) a[i] += (group - shifted) * depth * layout_.channel_stride;
       const float* panels = packed(task.frame) + group * panels_.floats() + panels_.offset(own.begin);
+      const float* next = own.end < filters ? packed(task.frame) + panels_.offset(own.end) : nullptr;
       task.frame.kernels.gemm({a, c, residual.data ? residuals : nullptr, pixels, taps_.data(), Index(taps_.size()),
-                               run_, panels, own.size(), group * filters + own.begin, nullptr, epilogue.clamp});
+                               run_, panels, own.size(), group * filters + own.begin, next, epilogue.clamp});
     }
     finish(task, {own_groups.begin * filters + own.begin, (own_groups.end - 1) * filters + own.end});
   }

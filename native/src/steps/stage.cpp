@@ -3,6 +3,9 @@
 namespace armconv {
 namespace {
 
+constexpr Index kTasksPerThread = 8;
+constexpr double kLeastTaskWork = 200'000;
+
 // One stage as a step.
 class Single : public Step {
  public:
@@ -55,6 +58,10 @@ Sliding::Grid Sliding::plan(Index threads) const {
   } else if (batch * grid.rows * grid.columns % bands) {
     grid.rows = std::min(round_up(grid.rows, bands), height);
   }
+  const double tasks = double(batch) * grid.rows * grid.columns * grid.parts;
+  const double wanted = std::min<double>(kTasksPerThread * threads, work / kLeastTaskWork) / tasks;
+  const Index most = channel_parts / grid.parts;
+  if (!repeats_work) grid.slices = wanted > most / 2 ? (wanted < 2 ? 1 : most) : std::max(Index(wanted), Index(1));
   return grid;
 }
 

@@ -46,23 +46,23 @@ class Sliding {
     const Index threads = frame.threads_for(work);
     const Grid grid = plan(threads);
     auto compute = [&](Index task, int thread) {
-      const Index column = task % grid.columns, row = (task /= grid.columns) % grid.rows;
+      const Index slice = task % grid.slices, column = (task /= grid.slices) % grid.columns,
+                  row = (task /= grid.columns) % grid.rows;
       const Index batch = (task /= grid.rows) % y.shape[0], part = task / y.shape[0];
       body(Block{batch, share(y.shape[1], row, grid.rows, granule), share(y.shape[2], column, grid.columns, granule),
-                 part, grid.parts},
+                 part * grid.slices + slice, grid.parts * grid.slices},
            thread);
     };
-    const Index tasks = y.shape[0] * grid.rows * grid.columns * grid.parts;
-    if (threads > 1) return frame.pool->run(tasks, compute);
-    for (Index task = 0; task < tasks; ++task) compute(task, 0);
+    frame.run(y.shape[0] * grid.rows * grid.columns * grid.parts * grid.slices, threads, compute);
   }
 
   const Tensor x, y;
   const Axis vertical, horizontal;
 
   Index block_rows = 1, block_columns = 1;
-  Index granule = 1;        // Blocks are best cut at multiples of it.
-  Index channel_parts = 1;  // The most shares that the channels allow.
+  Index granule = 1;         // Blocks are best cut at multiples of it.
+  Index channel_parts = 1;   // The most shares that the channels allow.
+  bool repeats_work = true;  // Whether each share of the channels stages or transforms its pixels anew.
   double weight_bytes = 0, work = 0;
 
  protected:
@@ -78,6 +78,7 @@ class Sliding {
  private:
   struct Grid {
     Index rows, columns, parts;
+    Index slices = 1;  // Each block of a part is cut again by channels, so that a faster thread can take some over.
   };
 
   Grid plan(Index threads) const;
