@@ -146,7 +146,9 @@ template <int Count>
 ALWAYS_INLINE int8x16_t read_first(const std::byte* p) {
   if constexpr (Count == 16) return read<int8x16_t>(p);
   if constexpr (Count == 8) return vcombine_s8(read<int8x8_t>(p), vdup_n_s8(0));
-  return int8x16_t(float32x4_t{read<float>(p)});
+  int8x16_t word;  // Compilers would clear the other lanes, which this load does by itself.
+  asm("ldr %s0, %1" : "=w"(word) : "m"(*reinterpret_cast<const std::byte(*)[4]>(p)));
+  return word;
 }
 
 struct Words : Dense<Words> {
@@ -214,8 +216,11 @@ struct Quads : Dense<Quads> {
       UNROLL for (int v = 0; v < NV; v += 2) {
         const int8x16_t w[2]{t.template weight<int8x16_t>(4 * i + v), t.template weight<int8x16_t>(4 * i + v + 1)};
         UNROLL for (int j = 0; j < 2 * MR; ++j) {
-          Bits& sum = t.sums[j / 2][v + j % 2];
-          sum = vdotq_laneq_s32(sum, w[j % 2], a[j / 2], decltype(i)::value);
+          Bits sum = t.sums[j / 2][v + j % 2];  // Every register is in use, so the sum must stay in its own.
+          asm volatile("sdot %0.4s, %1.16b, %2.4b[%c3]"
+                       : "+w"(sum)
+                       : "w"(w[j % 2]), "w"(a[j / 2]), "i"(decltype(i)::value));
+          t.sums[j / 2][v + j % 2] = sum;
         }
       }
     });
@@ -237,8 +242,11 @@ struct Depthwise : Channelwise<Depthwise> {
     UNROLL for (int m = 0; m < MR; ++m) {
       UNROLL for (int i = 0; i < 2; ++i) {
         const int16x8_t a = read<int16x8_t>(t.a[m] + *taps + 16 * i);
-        t.sums[m][2 * i] = vmlal_s16(t.sums[m][2 * i], vget_low_s16(a), vget_low_s16(w[i]));
-        t.sums[m][2 * i + 1] = vmlal_high_s16(t.sums[m][2 * i + 1], a, w[i]);
+        Bits low = t.sums[m][2 * i], high = t.sums[m][2 * i + 1];  // Compilers would regroup them until they spill.
+        asm volatile("smlal %0.4s, %2.4h, %3.4h\n\tsmlal2 %1.4s, %2.8h, %3.8h"
+                     : "+&w"(low), "+w"(high)
+                     : "w"(a), "w"(w[i]));
+        t.sums[m][2 * i] = low, t.sums[m][2 * i + 1] = high;
       }
     }
   }

@@ -25,8 +25,7 @@ ALWAYS_INLINE void convert_rows(const ByteRows& rows, Body body, Single single) 
 void widen(const ByteRows& rows, ByteFormat format) {
   auto single = [=](const std::byte* x, std::byte* y)
                     INLINED { write(y, int16_t(int8_t(read<uint8_t>(x) ^ format.flip) - format.zero_point)); };
-  auto whole = [=](const std::byte* x, std::byte* y) INLINED {
-    const Bytes flipped = read<Bytes>(x) ^ int8_t(format.flip);
+  auto whole = [=](Bytes flipped, std::byte* y) INLINED {
 #if defined(ARMCONV_AVX2)
     write(y, _mm256_sub_epi16(_mm256_cvtepi8_epi16(__m128i(flipped)), _mm256_set1_epi16(format.zero_point)));
 #elif defined(ARMCONV_NEON)
@@ -36,7 +35,11 @@ void widen(const ByteRows& rows, ByteFormat format) {
     UNROLL for (int i = 0; i < kPanel; ++i) write(y + 2 * i, int16_t(flipped[i] - format.zero_point));
 #endif
   };
-  convert_rows<kPanel, 2>(rows, whole, single);
+  auto convert = [&](int8_t flip) INLINED {
+    convert_rows<kPanel, 2>(
+        rows, [=](const std::byte* x, std::byte* y) INLINED { whole(read<Bytes>(x) ^ flip, y); }, single);
+  };
+  format.flip ? convert(format.flip) : convert(0);
 }
 
 void flip(const ByteRows& rows, uint8_t flip) {

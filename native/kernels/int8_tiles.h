@@ -57,10 +57,17 @@ struct Channelwise : Dense<Self> {
   template <int MR, int NV>
   static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
     const Index *tap = p.taps, *end = tap + p.tap_count;
-    do {
+    auto step = [&]() INLINED {
       Self::step(t, tap);
-      t.weights += Self::kStep * Self::kElementBytes * kPanel;
-    } while ((tap += Self::kStep) != end);
+      t.weights += Self::kStep * Self::kElementBytes * kPanel, tap += Self::kStep;
+    };
+    if (Self::kStep == 1 && MR == Self::kRows && p.tap_count == 9) {
+      asm volatile("" : "+r"(tap));  // Or the first tap's loads are hoisted above the branch, and spill.
+      UNROLL for (int i = 0; i < 9; ++i) step();
+    } else {
+      do step();
+      while (tap != end);
+    }
   }
 };
 
@@ -75,6 +82,7 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
     t.weights = reinterpret_cast<const std::byte*>(p.panel + 1);
     UNROLL for (int m = 0; m < MR; ++m) {
       t.a[m] = *a++ + p.shift;
+      asm volatile("" : "+r"(start));  // Loading each row takes fewer instructions than copying the first.
       UNROLL for (int v = 0; v < NV; ++v) t.sums[m][v] = reinterpret_cast<const Bits*>(start)[v];
     }
     M::reorder(t);

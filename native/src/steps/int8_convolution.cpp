@@ -224,7 +224,7 @@ class ByteConvolution : public IntegerConvolution {
       const std::byte* from = source + (row - block.rows.begin) * vertical.stride * row_stride_;
       std::byte* to = frame.data<std::byte>(y) + (block.batch * y.strides[0] + row * y.strides[1]) * y_element +
                       block.columns.begin * c_step;
-      for (Index i = 0; i < width; ++i) a[i] = from + i * a_step, c[i] = to + i * c_step;
+      _Pragma("GCC unroll 4") for (Index i = 0; i < width; ++i) a[i] = from + i * a_step, c[i] = to + i * c_step;
     }
     *a = a[-1];
     return block.rows.size() * width;
