@@ -41,6 +41,8 @@ Activation: TypeAlias = Literal[
     "relu", "relu6", "leaky_relu", "elu", "sigmoid", "hard_sigmoid", "tanh", "silu", "hard_swish", "softplus", "gelu"
 ]
 
+__all__ = ["NetworkBuilder", "read_graph", "run_passes"]
+
 _ACTIVATIONS = {
     "relu": RELU,
     "relu6": RELU6,

@@ -95,7 +95,7 @@ struct PairedQuads : Dense<PairedQuads> {
     for (auto *spill = reinterpret_cast<const Spill*>(t.weights), *end = spill + p.panel->spills; spill != end;
          ++spill) {
       t.weights = reinterpret_cast<const std::byte*>(spill->weights);
-      Quads::step<1>(t, p.taps[spill->tap] + spill->position);
+      Quads::step<1>(t, p.taps[spill->tap] + p.shift + spill->position);
     }
   }
 };

@@ -13,7 +13,7 @@ ALWAYS_INLINE void convert_rows(const ByteRows& rows, Body body, Single single) 
   if (r.x_stride == r.count && r.y_stride == r.count * Growth) r.count *= r.rows, r.rows = 1;
   for (; r.rows; --r.rows, r.x += r.x_stride, r.y += r.y_stride) {
     if (r.count < Width) {
-      _Pragma("GCC unroll 1") for (Index i = 0; i < r.count; ++i) single(r.x + i, r.y + i * Growth);
+      NO_UNROLL for (Index i = 0; i < r.count; ++i) single(r.x + i, r.y + i * Growth);
       continue;
     }
     const Index last = r.count - Width;
@@ -30,7 +30,8 @@ void widen(const ByteRows& rows, ByteFormat format) {
     write(y, _mm256_sub_epi16(_mm256_cvtepi8_epi16(__m128i(flipped)), _mm256_set1_epi16(format.zero_point)));
 #elif defined(ARMCONV_NEON)
     const int8x16_t zero = vdupq_n_s8(format.zero_point);
-    write(y, vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero))), write(y + 16, vsubl_high_s8(flipped, zero));
+    vst1q_s16_x2(reinterpret_cast<int16_t*>(y),
+                 {vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero)), vsubl_high_s8(flipped, zero)});
 #else
     UNROLL for (int i = 0; i < kPanel; ++i) write(y + 2 * i, int16_t(flipped[i] - format.zero_point));
 #endif

@@ -25,6 +25,7 @@ template <class Self>
 struct Dense {
   static constexpr int kRowUnit = 1, kLongStep = 1;
   static constexpr bool kTakesUnsigned = false, kPairsQuads = false, kHasHalves = true;
+  static constexpr bool kShiftsRows = false;  // Products::shift goes to the rows or the taps, whichever are fewer.
 
   // Between rows of sums and the order in which it accumulates them, either way.
   template <int MR, int NV>
@@ -35,13 +36,13 @@ struct Dense {
     constexpr Index kBytes = Self::kStep * Self::kElementBytes, kLongBytes = Self::kLongStep * kBytes;
     const Index* tap = p.taps;
     do {
-      Index k = *tap;
+      Index k = *tap + p.shift;
       const Index end = k + p.run;
       for (const Index last = end - kLongBytes; k <= last; k += kLongBytes, t.weights += kLongBytes * kPanel) {
         __builtin_prefetch(reinterpret_cast<const void*>(t.ahead += t.ahead_step), 0, 2);
         Self::template step<Self::kLongStep>(t, k);
       }
-      _Pragma("GCC unroll 1") for (; Self::kLongStep > 1 && k < end; k += kBytes, t.weights += kBytes * kPanel) {
+      NO_UNROLL for (; Self::kLongStep > 1 && k < end; k += kBytes, t.weights += kBytes * kPanel) {
         Self::template step<1>(t, k);
       }
     } while (++tap != p.taps + p.tap_count);
@@ -52,7 +53,7 @@ struct Dense {
 template <class Self>
 struct Channelwise : Dense<Self> {
   static constexpr Index kElementBytes = 2, kGroup = 1;
-  static constexpr bool kHasHalves = false;
+  static constexpr bool kHasHalves = false, kShiftsRows = true;
 
   template <int MR, int NV>
   static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
@@ -81,7 +82,7 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
   for (int32_t *sums = p.sums + row * kPanel, *end = sums + count * MR * kPanel; sums != end; sums += MR * kPanel) {
     t.weights = reinterpret_cast<const std::byte*>(p.panel + 1);
     UNROLL for (int m = 0; m < MR; ++m) {
-      t.a[m] = *a++ + p.shift;
+      t.a[m] = *a++ + (M::kShiftsRows ? p.shift : 0);
       asm volatile("" : "+r"(start));  // Loading each row takes fewer instructions than copying the first.
       UNROLL for (int v = 0; v < NV; ++v) t.sums[m][v] = reinterpret_cast<const Bits*>(start)[v];
     }

@@ -30,7 +30,7 @@ ALWAYS_INLINE void write_bytes(void* target, Bytes v, Index count) {
   auto* y = static_cast<uint8_t*>(target);
   uint64_t rest = Halves(v)[0];
   if (count >= 8) write(y, rest), y += 8, count -= 8, rest = Halves(v)[1];
-  _Pragma("GCC unroll 1") for (; count > 0; --count, rest >>= 8)* y++ = uint8_t(rest);
+  NO_UNROLL for (; count > 0; --count, rest >>= 8)* y++ = uint8_t(rest);
 }
 
 ALWAYS_INLINE Bits wrapping_add(Bits a, Bits b) { return Bits(UnsignedBits(a) + UnsignedBits(b)); }
