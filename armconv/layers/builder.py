@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 from armconv.errors import ShapeError
 from armconv.graph import INT64, UNKNOWN, Array, Graph, Layer, Tensor, TensorType
 from armconv.graph.shapes import normalize_axis
-from armconv.layers.control import If, Loop
+from armconv.layers.control import If, Loop, Require
 from armconv.layers.elementwise import Binary, BinaryOp, Cast, Select, Unary, UnaryOp
 from armconv.layers.graph_builder import GraphBuilder
 from armconv.layers.indexing import Gather
@@ -190,13 +190,25 @@ class Builder(GraphBuilder):
         return self.reshape(cells, [n, h, w, self.size_op("mul", c, block * block)])
 
     def branch(self, condition: Tensor, then: "Branch", otherwise: "Branch") -> list[Tensor]:
-        """Each function builds one side with the builder that it is given, and may read outer tensors."""
+        """Each function builds one side with the builder that it is given, and may read outer tensors.
+
+        A side that does not fit the shapes is an error only in a run that takes it.
+        """
         if condition.data is not None:
             return list((then if condition.data.item() else otherwise)(self))
         scopes = [Scope(self), Scope(self)]
-        results = [[scope.local(y) for y in side(scope)] for scope, side in zip(scopes, (then, otherwise), strict=True)]
+        results: dict[bool, list[Tensor]] = {}
+        for taken, scope, side in zip((True, False), scopes, (then, otherwise), strict=True):
+            try:
+                results[taken] = [scope.local(y) for y in side(scope)]
+            except ShapeError as error:
+                if not taken and not results:
+                    raise
+                guard = Require(not taken, str(error))
         captures = list({**scopes[0].captures, **scopes[1].captures})
-        graphs = [scope.close(outputs, captures) for scope, outputs in zip(scopes, results, strict=True)]
+        graphs = [scopes[not taken].close(outputs, captures) for taken, outputs in results.items()]
+        if len(graphs) == 1:
+            return [self.add(guard, y, condition) for y in self.inline(graphs[0], captures)]
         return list(self.add_many(If(*graphs), condition, *captures))
 
     def loop(self, limit: Size, initial: Sequence[Tensor], body: "Body", go_on: Tensor | None = None) -> list[Tensor]:

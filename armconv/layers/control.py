@@ -43,6 +43,23 @@ class If(Layer):
 
 
 @dataclass(frozen=True)
+class Require(Layer):
+    """Takes (x, condition), and gives x. It is what remains of an If whose other side does not fit the shapes."""
+
+    expected: bool
+    problem: str
+
+    def infer(self, x: Tensor, condition: Tensor) -> TensorType:
+        _require_single(condition, "b", "the condition")
+        return x.type
+
+    def evaluate(self, x: Array, condition: Array) -> Array:
+        if condition.item() != self.expected:
+            raise ShapeError(f"the branch that was taken cannot run: {self.problem}")
+        return x
+
+
+@dataclass(frozen=True)
 class Loop(Layer):
     """Takes (limit, go on, *carried, *captures), and gives (*carried, *stacked).
 

@@ -31,6 +31,7 @@ from armconv.layers import (
     Weighted,
     Window,
 )
+from armconv.layers.control import Require
 from armconv.layers.movement import Movement
 from armconv.layers.resize import Coordinates, Nearest
 from armconv.layers.window import Padding, Rounding
@@ -42,9 +43,13 @@ from tests.passes.harness import conv, conv_first
 from tests.support import graph_of, normal
 
 
-def test_only_the_detection_layers_have_no_operator():
+def test_only_the_detection_layers_and_run_time_checks_have_no_operator():
     own = {cls for cls in LAYERS.values() if cls.__module__.startswith("armconv.layers")}
-    assert own - {*RULES, *LAYOUT_RULES, If, Weighted, Filter, Movement} == {DetectionOutput, DetectionPostProcess}
+    assert own - {*RULES, *LAYOUT_RULES, If, Weighted, Filter, Movement} == {
+        DetectionOutput,
+        DetectionPostProcess,
+        Require,
+    }
 
 
 @pytest.mark.parametrize(
