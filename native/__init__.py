@@ -1,0 +1,1 @@
+"""The sources of libarmconv. They ship in the package, so that `--emulate` can build them for other CPUs."""
