@@ -14,7 +14,7 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 add_compile_options(-Wall -Wextra -fno-math-errno $<$<BOOL:${ARMCONV_WERROR}>:-Werror>
-                    $<$<CXX_COMPILER_ID:GNU>:-Wno-psabi>)
+                    -Wno-psabi)
 include_directories(include src kernels)
 find_package(Threads REQUIRED)
 if(CMAKE_SIZEOF_VOID_P EQUAL 4)
@@ -32,6 +32,8 @@ add_library(armconv_core OBJECT ${sources})
 # Only the kernels are hot. Everything else rounds after every operation, so that all CPUs agree on it.
 target_compile_options(armconv_core PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>
                                             $<$<BOOL:${ARMCONV_SANITIZE}>:-fsanitize=fuzzer-no-link>)
+# Most of the time to compile a file goes to the schema's structs, so files are compiled together.
+set_target_properties(armconv_core PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 set(objects $<TARGET_OBJECTS:armconv_core>)
 
 # Compile one source of kernels for an instruction set.

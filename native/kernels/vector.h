@@ -23,9 +23,15 @@
 #include <arm_neon.h>
 #endif
 
+#if defined(ARMCONV_SANITIZE)  // With every check copied into every tile, compiling would take many minutes.
+#define ALWAYS_INLINE inline
+#define INLINED
+#define UNROLL
+#else
 #define ALWAYS_INLINE inline __attribute__((always_inline))
 #define INLINED __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 36")
+#endif
 #define NO_UNROLL _Pragma("GCC unroll 1")
 
 namespace armconv {
