@@ -14,13 +14,14 @@ from tests.robustness.processes import armconv_after
 from tests.support import ROOT
 
 SAMPLES = ROOT / "samples"
+HEED_CTRL_C = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # Background jobs inherit ignoring it.
 
 
 @pytest.mark.parametrize(
     ("setup", "status", "message"),
     [
         ("os.fsync = lambda _: signal.raise_signal(signal.SIGKILL)", -signal.SIGKILL, ""),
-        ("os.fsync = lambda _: signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
+        (f"{HEED_CTRL_C}; os.fsync = lambda _: signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
         ("resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))", 3, "cannot write"),
     ],
     ids=["kill", "ctrl-c", "no room"],
