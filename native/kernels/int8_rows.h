@@ -30,8 +30,8 @@ void widen(const ByteRows& rows, ByteFormat format) {
     write(y, _mm256_sub_epi16(_mm256_cvtepi8_epi16(__m128i(flipped)), _mm256_set1_epi16(format.zero_point)));
 #elif defined(ARMCONV_NEON)
     const int8x16_t zero = vdupq_n_s8(format.zero_point);
-    vst1q_s16_x2(reinterpret_cast<int16_t*>(y),
-                 {vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero)), vsubl_high_s8(flipped, zero)});
+    const int16x8x2_t words{{vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero)), vsubl_high_s8(flipped, zero)}};
+    vst1q_s16_x2(reinterpret_cast<int16_t*>(y), words);
 #else
     UNROLL for (int i = 0; i < kPanel; ++i) write(y + 2 * i, int16_t(flipped[i] - format.zero_point));
 #endif

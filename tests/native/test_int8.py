@@ -8,6 +8,7 @@ import pytest
 
 from armconv.runtime import Network, deploy
 from armconv.runtime.emulation import EmulatedNetwork
+from tests.deploy.tools import on
 from tests.native.int8_cases import CASES, generated
 from tests.support import evaluate
 
@@ -40,8 +41,9 @@ def test_this_cpu_agrees_with_numpy(kind, level, monkeypatch):
         assert_identical(Network(prepared(kind)[0], threads=threads), kind)
 
 
-@pytest.mark.qemu
 @every_case
-@pytest.mark.parametrize(("cpu", "threads"), [("cortex-a53", 1), ("neoverse-n1", 2), ("max", 3), ("cortex-a7", 2)])
+@pytest.mark.parametrize(
+    ("cpu", "threads"), [on("cortex-a53", 1), on("neoverse-n1", 2), on("max", 3), on("cortex-a7", 2)]
+)
 def test_emulated_cpus_agree_with_numpy(kind, cpu, threads):
     assert_identical(EmulatedNetwork(prepared(kind)[0], cpu, threads=threads), kind)
