@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-NATIVE := $(shell find native -type f ! -name "*.pyc")
+NATIVE := $(shell find native -type f)
 PYTHON_SOURCES := armconv parsers serializer tests fuzz samples $(wildcard benchmarks)
 
 export PATH := $(abspath $(BIN)):$(PATH)

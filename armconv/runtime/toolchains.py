@@ -78,7 +78,7 @@ def cached_build(name: str, options: Sequence[str], announce: Callable[[str], No
 
 def _fingerprint(folder: Path) -> str:
     digest = hashlib.sha256()
-    for path in sorted(path for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"):
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         digest.update(bytes(path.relative_to(folder)) + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:16]
 
