@@ -164,7 +164,8 @@ class Model:
         interpreter = Interpreter(model_content=self.to_bytes(), experimental_op_resolver_type=kernels)
         inputs = {x["index"]: feeds[x["name"]] for x in interpreter.get_input_details()}
         for index, x in inputs.items():
-            interpreter.resize_tensor_input(index, np.array(x.shape, np.int32))
+            if x.ndim:  # Resizing a scalar crashes LiteRT's Arm build.
+                interpreter.resize_tensor_input(index, np.array(x.shape, np.int32))
         interpreter.allocate_tensors()
         for _ in range(runs):
             for index, x in inputs.items():

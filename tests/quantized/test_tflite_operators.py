@@ -5,7 +5,7 @@ import pytest
 
 from armconv.errors import ModelError, UnsupportedError
 from tests.parsers_tflite.models import ACT, SAME, VALID, Model, Op, assert_matches_litert, const, feed, options, out
-from tests.quantized.tflite_models import Tensors, assert_same_integers
+from tests.quantized.tflite_models import Tensors, assert_same_integers, skip_where_litert_differs_from_itself
 from tests.support import normal
 
 U8, I8, I16 = np.uint8, np.int8, np.int16
@@ -233,6 +233,8 @@ def dequantize(t, _):
 
 @pytest.mark.parametrize(("build", "dtype", "variant", "steps"), CASES)
 def test_operator_gives_the_reference_integers(build, dtype, variant, steps, tmp_path):
+    if np.dtype(dtype) == np.int16 and variant in ("EXP", "LOG"):
+        skip_where_litert_differs_from_itself()
     for seed in range(4):
         assert_same_integers(build(Tensors(dtype, seed), variant), tmp_path, steps)
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.parsers_tflite.models import ACT, Op, assert_matches_litert, const, options, out, variable
-from tests.quantized.tflite_models import Tensors, assert_same_integers
+from tests.quantized.tflite_models import Tensors, assert_same_integers, skip_where_litert_differs_from_itself
 from tests.support import normal
 
 BATCH, STEPS, INPUTS, CELLS = 3, 6, 7, 16
@@ -48,6 +48,7 @@ def input_shape(code):
 @features
 @pytest.mark.parametrize("cell_bits", [11, 13])
 def test_int8_lstm_gives_the_reference_integers(code, features, cell_bits, tmp_path):
+    skip_where_litert_differs_from_itself()
     t, quant = Tensors(np.int8, cell_bits), (0.0071, 9)
     weights, outputs = lstm_weights(
         t,

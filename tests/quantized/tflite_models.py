@@ -1,8 +1,16 @@
 """Random quantised tensors for generated TFLite models."""
 
+import platform
+
 import numpy as np
+import pytest
 
 from tests.parsers_tflite.models import Model, const, feed, out
+
+
+def skip_where_litert_differs_from_itself():
+    if platform.machine() != "x86_64":
+        pytest.skip("the reference is LiteRT's x86-64 build, and its Arm build rounds this operator differently")
 
 
 class Tensors:
