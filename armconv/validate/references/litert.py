@@ -29,7 +29,8 @@ class Runtime:
         content = _with_outputs(self.content, [self.indices[name] for name in wanted])
         interpreter = Interpreter(model_content=content, experimental_op_resolver_type=self.kernels)
         for name, x in inputs.items():
-            interpreter.resize_tensor_input(self.indices[name], x.shape)
+            if x.ndim:  # Resizing a scalar crashes LiteRT's Arm build.
+                interpreter.resize_tensor_input(self.indices[name], x.shape)
         interpreter.allocate_tensors()
         for name, x in inputs.items():
             interpreter.set_tensor(self.indices[name], x)
