@@ -39,7 +39,7 @@ def draw(hint, rng):
         return Conv(draw(Window, rng), 2)
     if is_dataclass(hint):
         return hint(**{field.name: draw(get_type_hints(hint)[field.name], rng) for field in fields(hint)})
-    return {NoneType: None, bool: rng.random() < 0.5, int: rng.randint(1, 9), float: rng.random()}[hint]
+    return {NoneType: None, bool: rng.random() < 0.5, int: rng.randint(1, 9), float: rng.random(), str: "ü"}[hint]
 
 
 @pytest.mark.parametrize("cls", FLAT_LAYERS)
