@@ -1,5 +1,6 @@
 """Time and peak memory of whole processes, beside ONNX Runtime: startup.py MODEL.onnx.
 
+Run it where armconv is installed by pip, so that its bytecode is compiled as the peer's is.
 It also times how soon the dynamic MiniLM is ready for a sequence length that it has not met.
 """
 

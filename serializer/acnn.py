@@ -5,6 +5,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -107,7 +108,8 @@ def _fits_float16(array: Array) -> bool:
     if array.dtype != FLOAT32 or array.nbytes <= _SMALL_BYTES:
         return False
     with np.errstate(over="ignore"):
-        return all(np.array_equal(chunk, chunk.astype(np.float16)) for chunk in _chunks(array))
+        chunks = chain([array.flat[:_SMALL_BYTES]], _chunks(array))  # A few values rule out most weights.
+        return all(np.array_equal(chunk, chunk.astype(np.float16)) for chunk in chunks)
 
 
 def _aligned(size: int) -> int:
