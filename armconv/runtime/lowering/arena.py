@@ -42,14 +42,10 @@ def plan_arena(
     orders = (sorted(distinct, key=lambda block: -block.bytes), distinct)
     best = min(orders, key=_place)
     size = _place(best)
-    placed = (
-        buffer
-        if buffer.space is not Space.ARENA
-        else Buffer(Space.ARENA, blocks[i].offset, buffer.bytes)
-        if i in blocks
-        else Buffer(Space.ARENA, 0, 0)
-        for i, buffer in enumerate(buffers)
-    )
+    unused = Buffer(Space.ARENA, 0, 0)
+    placed = [unused if buffer.space is Space.ARENA else buffer for buffer in buffers]
+    for index, block in blocks.items():
+        placed[index] = Buffer(Space.ARENA, block.offset, buffers[index].bytes)
     return tuple(placed), size
 
 
