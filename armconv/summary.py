@@ -76,9 +76,8 @@ def _parameters(nodes: Iterable[Node]) -> int:
 def _inputs(nodes: Iterable[Node]) -> Iterator[Tensor]:
     for node in nodes:
         yield from node.inputs
-        for value in vars(node.layer).values():
-            if isinstance(value, Graph):
-                yield from _inputs(value.nodes())
+        for subgraph in node.subgraphs:
+            yield from _inputs(subgraph.nodes())
 
 
 def _multiply_adds(nodes: Iterable[Node]) -> Dim:
