@@ -9,12 +9,12 @@
 #endif
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <string>
 #include <thread>
 #include <vector>
 
+#include "cgroup.h"
 #include "error.h"
 
 namespace armconv {
@@ -83,33 +83,6 @@ std::vector<Level> levels() {
       {"neon", (getauxval(AT_HWCAP) & kNeonWithFma) == kNeonWithFma, &neon::kKernels, &neon::kIntegerKernels});
 #endif
   return all;
-}
-
-std::string read_text(const std::string& path) {
-  char text[4096];
-  std::FILE* file = std::fopen(path.c_str(), "r");
-  if (!file) return "";
-  const size_t size = std::fread(text, 1, sizeof text, file);
-  std::fclose(file);
-  return {text, size};
-}
-
-// The tightest CPU quota of this process's cgroup and those above it, in whole CPUs.
-int cpu_quota(int cpus) {
-  auto limit_to = [&](const std::string& quota_and_period) {
-    char* rest;
-    const long quota = std::strtol(quota_and_period.c_str(), &rest, 10), period = std::strtol(rest, nullptr, 10);
-    if (quota > 0 && period > 0) cpus = int(std::clamp<long>(quota / period, 1, cpus));
-  };
-  limit_to(read_text("/sys/fs/cgroup/cpu/cpu.cfs_quota_us") + read_text("/sys/fs/cgroup/cpu/cpu.cfs_period_us"));
-  const std::string groups = "\n" + read_text("/proc/self/cgroup");
-  const size_t line = groups.find("\n0::");
-  std::string group = line == groups.npos ? "" : groups.substr(line + 4, groups.find('\n', line + 1) - line - 4);
-  for (size_t end = group.size(); end != group.npos; end = group.rfind('/')) {
-    group.resize(end);
-    limit_to(read_text("/sys/fs/cgroup" + group + "/cpu.max"));
-  }
-  return cpus;
 }
 
 #if defined(__x86_64__)
