@@ -89,7 +89,10 @@ Executable read_content(flat::Bytes content, flat::Bytes mapping) {
            std::to_string(kFormatVersion) + "; upgrade armconv");
   }
   const auto deployment = flat::decode<schema::Deployment>(head);
-  if (!deployment.program.size) throw Error(ARMCONV_UNSUPPORTED, "it needs Python to run: " + deployment.obstacle);
+  if (!deployment.program.size) {
+    throw Error(ARMCONV_UNSUPPORTED,
+                "it needs Python to run, unless `armconv convert` rewrites it: " + deployment.obstacle);
+  }
   Executable executable{deployment.program, {}, mapping, {}};
   flat::Buffer weights({content.data + head.size, content.size - sizeof trailer - head.size});
   for (const schema::Blob& blob : deployment.blobs) {
