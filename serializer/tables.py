@@ -5,10 +5,9 @@ import struct
 import types
 from dataclasses import MISSING, dataclass, fields, is_dataclass
 from enum import IntEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import Annotated, Any, Literal, TypeVar, dataclass_transform, get_args, get_origin, get_type_hints
 
-import flatbuffers
 import numpy as np
 
 from armconv.errors import ModelError
@@ -17,15 +16,8 @@ T = TypeVar("T")
 Kind = Literal["scalar", "enum", "text", "bytes", "array", "struct", "table", "union"]
 
 _FORMATS: dict[type, str] = {int: "<q", float: "<d", bool: "<?"}
-_SLOT_WRITERS = {
-    "<q": "Int64",
-    "<d": "Float64",
-    "<?": "Bool",
-    "<B": "Uint8",
-    "<I": "Uint32",
-    "<i": "Int32",
-    "<f": "Float32",
-}
+_REFERENCE = "reference"
+_MOST_BYTES = (1 << 31) - 1
 
 
 @dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
@@ -51,6 +43,10 @@ class Field:
     optional: bool
     format: str
     default: Any
+
+    @cached_property
+    def is_inline(self) -> bool:
+        return self.kind in ("enum", "scalar", "struct") and not self.repeated
 
 
 @cache
@@ -85,70 +81,111 @@ def _kind(member: type) -> Kind:
 
 def encode(root: object, identifier: bytes) -> bytes:
     encoder = _Encoder()
-    encoder.builder.Finish(encoder.table(root), identifier)
-    return bytes(encoder.builder.Output())
+    position = encoder.table(root)
+    start = encoder.reserve(8, 8)
+    return b"".join([struct.pack("<I4s", start - position, identifier), *reversed(encoder.parts)])
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """Where the fields of a table lie. `referrers` gives the place in `body` and the byte offset of each reference."""
+
+    body: struct.Struct
+    vtable: bytes
+    referrers: tuple[tuple[int, int], ...]
+
+
+@cache
+def _layout(slots: tuple[tuple[int, str], ...]) -> _Layout:
+    """For a table that has these slots, each with its `struct` format."""
+    body, offsets, referrers, count = "<i", [0] * (slots[-1][0] + 1 if slots else 0), [], 0
+    for slot, format in slots:
+        codes = "I" if format == _REFERENCE else format[1:]
+        body += "x" * (-struct.calcsize(body) % struct.calcsize(codes[0]))
+        offsets[slot] = struct.calcsize(body)
+        if format == _REFERENCE:
+            referrers.append((count, offsets[slot]))
+        body, count = body + codes, count + len(codes)
+    vtable = struct.pack(f"<{2 + len(offsets)}H", 4 + 2 * len(offsets), struct.calcsize(body), *offsets)
+    return _Layout(struct.Struct(body), vtable, tuple(referrers))
 
 
 class _Encoder:
+    """Writes from the end, where positions count from. It packs whole tables: a run with a new input shape waits for
+    this, and the FlatBuffers package's field-by-field builder would take longer than all the planning.
+    """
+
     def __init__(self) -> None:
-        self.builder = flatbuffers.Builder()
-        self.written: dict[object, int] = {}
+        self.parts: list[bytes] = []
+        self.size = 0
+        self.shared: dict[bytes, int] = {}
+        self.vtables: dict[bytes, int] = {}
+
+    def reserve(self, size: int, alignment: int, skew: int = 0) -> int:
+        """The position of the part that comes next, such that its byte `skew` is aligned."""
+        if padding := (skew - self.size - size) % alignment:
+            self.parts.append(bytes(padding))
+        self.size += padding + size
+        if self.size > _MOST_BYTES:
+            raise ModelError("this format cannot hold more than 2 GB in its tables")
+        return self.size
 
     def table(self, value: object) -> int:
-        builder = self.builder
-        slots: list[tuple[Any, int, object, object]] = []
-        refer, keeps_empty = builder.PrependUOffsetTRelativeSlot, isinstance(value, Foreign)
+        slots: list[tuple[int, str]] = []
+        cells: list[Any] = []
         table: type = type(value)
         for field in table_fields(table):
-            item = getattr(value, field.name)
-            if item is None or (field.repeated and not item and not keeps_empty):
+            item, slot = getattr(value, field.name), field.slot
+            if item is None:
                 continue
-            if field.repeated:
-                slots.append((refer, field.slot, self.vector(field, item), 0))
-            elif field.kind == "union":
-                slots.append((builder.PrependUint8Slot, field.slot, field.members.index(type(item)) + 1, 0))
-                slots.append((refer, field.slot + 1, self.table(item), 0))
-            elif field.kind in ("enum", "scalar"):
-                slots.append(
-                    (getattr(builder, f"Prepend{_SLOT_WRITERS[field.format]}Slot"), field.slot, item, field.default)
-                )
-            elif field.kind == "struct":
-                slots.append((self.inline, field.slot, item, field.format))
-            elif field.kind == "array":
-                slots.append((refer, field.slot, builder.CreateNumpyVector(np.asarray(item, field.format)), 0))
-            elif item or keeps_empty:
-                slots.append((refer, field.slot, self.object(item), 0))
-        builder.StartObject(slots[-1][1] + 1 if slots else 0)
-        for prepend, slot, stored, detail in slots:
-            prepend(slot, stored, detail)
-        return int(builder.EndObject())
+            if field.is_inline:
+                slots.append((slot, field.format))
+                cells += item if field.kind == "struct" else (item,)
+                continue
+            if isinstance(item, tuple | str | bytes) and not item and not isinstance(value, Foreign):
+                continue
+            if field.kind == "union":
+                slots.append((slot, "<B"))
+                cells.append(field.members.index(type(item)) + 1)
+                slot += 1
+            slots.append((slot, _REFERENCE))
+            cells.append(self.vector(field, item) if field.repeated or field.kind == "array" else self.object(item))
+        return self.place(_layout(tuple(slots)), cells)
 
-    def inline(self, slot: int, values: tuple[Any, ...], format: str) -> None:
-        """A struct whose members are of one size."""
-        for value, code in reversed(list(zip(values, format[1:], strict=True))):
-            getattr(self.builder, f"Prepend{_SLOT_WRITERS['<' + code]}")(value)
-        self.builder.Slot(slot)
+    def place(self, layout: _Layout, cells: list[Any]) -> int:
+        if layout.vtable not in self.vtables:
+            self.vtables[layout.vtable] = self.reserve(len(layout.vtable), 2)
+            self.parts.append(layout.vtable)
+        position = self.reserve(layout.body.size, 8)
+        for index, offset in layout.referrers:
+            cells[index] = position - offset - cells[index]
+        self.parts.append(layout.body.pack(self.vtables[layout.vtable] - position, *cells))
+        return position
 
-    def object(self, item: Any) -> int:
+    def object(self, item: object) -> int:
         if isinstance(item, str):
-            return int(self.builder.CreateSharedString(item))
-        if isinstance(item, bytes):
-            self.builder.Prep(8, len(item))  # It may be a nested FlatBuffer, with 8-byte fields.
-            return int(self.builder.CreateByteVector(item))
-        return self.table(item)
+            text = item.encode()
+            return self.run(len(text), text + b"\0")
+        return self.run(len(item), item) if isinstance(item, bytes) else self.table(item)
 
-    def vector(self, field: Field, items: tuple[Any, ...]) -> int:
-        builder = self.builder
+    def vector(self, field: Field, items: Any) -> int:
+        if field.kind == "array":
+            return self.run(items.size, np.asarray(items, field.format).tobytes())
         if field.kind == "scalar":
-            key = (field.format, items)
-            if key not in self.written:
-                self.written[key] = builder.CreateNumpyVector(np.array(items, field.format))
-            return self.written[key]
-        offsets = [self.object(item) for item in items]
-        builder.StartVector(4, len(offsets), 4)
-        for offset in reversed(offsets):
-            builder.PrependUOffsetTRelative(offset)
-        return int(builder.EndVector())
+            return self.run(len(items), struct.pack(f"<{len(items)}{field.format[1]}", *items))
+        targets = [self.object(item) for item in items]
+        position = self.reserve(4 + 4 * len(targets), 4)
+        offsets = (position - 4 * index - target for index, target in enumerate(targets, 1))
+        self.parts.append(struct.pack(f"<{1 + len(targets)}I", len(targets), *offsets))
+        return position
+
+    def run(self, count: int, content: bytes) -> int:
+        """A vector that holds no references, and so can be shared."""
+        whole = struct.pack("<I", count) + content
+        if whole not in self.shared:
+            self.shared[whole] = self.reserve(len(whole), 8, skew=4)
+            self.parts.append(whole)
+        return self.shared[whole]
 
 
 def decode(root: type[T], data: memoryview) -> T:

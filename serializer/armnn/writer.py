@@ -6,9 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flatbuffers.builder import BuilderSizeError
-
-from armconv.errors import ModelError, Refusals, UnsupportedError, located
+from armconv.errors import Refusals, UnsupportedError, located
 from armconv.files import replacing
 from armconv.graph import INT64, UNKNOWN, Graph, Tensor
 from armconv.layers import bind
@@ -26,10 +24,7 @@ def write_armnn(path: Path, graph: Graph) -> list[str]:
     if graph.states:
         g.warnings.append("Arm NN has no variables, so every run starts from their initial values")
     steps = _lower(g, bind(graph, _fixed_shapes(graph, g.warnings)))
-    try:
-        content = encode(serialized(steps), schema.IDENTIFIER)
-    except BuilderSizeError:
-        raise ModelError("an .armnn file cannot hold more than 2 GB") from None
+    content = encode(serialized(steps), schema.IDENTIFIER)
     with replacing(path) as file:
         file.write(content)
     return [*dict.fromkeys(g.warnings), *_needs_newer_release(steps)]

@@ -130,7 +130,7 @@ def test_the_later_form_takes_weights_as_inputs_and_depthwise_filters_last(path)
     inputs = [file.input(floats(1, 2, 2, 3)), *file.layer(s.Constant(const_tensor(weights)), [], floats(1, 1, 1, 6))]
     descriptor = d.Convolution2dDescriptor(stride_x=1, stride_y=1, data_layout=enums.DataLayout.NHWC)
     root = file.root(file.layer(s.DepthwiseConvolution2d(descriptor), inputs, floats(1, 2, 2, 6)))
-    path.write_bytes(encode(replace(root, feature_versions=s.FeatureVersions(1, 1, 1)), None))
+    path.write_bytes(encode(replace(root, feature_versions=s.FeatureVersions(1, 1, 1)), b""))
     assert_close(run(path, file.inputs)[0], file.inputs["x0"].repeat(2, axis=3) * weights)
 
 
@@ -247,4 +247,4 @@ def test_flatc_reads_a_written_file_by_the_committed_schema(path):
     subprocess.run(["flatc", "--json", "--strict-json", "-o", path.parent, ROOT / schema, "--", path], check=True)
     layer = json.loads(path.with_suffix(".json").read_text())["layers"][1]["layer"]
     assert layer["descriptor"] == {"activation_function": "BOUNDED_RELU", "a": 2, "b": -1}
-    assert layer["base"]["input_slots"] == [{"connection": {"layer": 0, "slot": 0}}]
+    assert layer["base"]["input_slots"] == [{"index": 0, "connection": {"layer": 0, "slot": 0}, "is_overridden": False}]

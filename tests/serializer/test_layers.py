@@ -11,6 +11,7 @@ import pytest
 import armconv.layers
 from armconv.graph import LAYERS, Graph, Layer
 from armconv.layers import Conv, Window
+from armconv.program.steps import Apply, Function
 from armconv.runtime import deploy
 from armconv.serializer.acnn import IDENTIFIER, read_acnn, write_acnn
 from armconv.serializer.graphs import GraphReader, GraphWriter
@@ -65,3 +66,9 @@ def test_nested_subgraphs_survive_a_file(tmp_path):
     graph = read_acnn(tmp_path / "net.acnn").graph
     assert_close(evaluate(graph, {"x0": x, "x1": np.array(True)})["y0"], x * 8)
     assert_close(evaluate(graph, {"x0": x, "x1": np.array(False)})["y0"], x + 1)
+
+
+def test_a_zero_keeps_its_sign():
+    for value in (0.0, -0.0):
+        link = decode(Apply, memoryview(encode(Apply(Function.CLIP, alpha=value), IDENTIFIER)))
+        assert np.signbit(link.alpha) == np.signbit(value)
