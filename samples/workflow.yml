@@ -17,8 +17,9 @@ jobs:
       - uses: actions/checkout@v4
         with:
           lfs: true
+          submodules: true
       - id: armconv
-        uses: ./ # In another repository: OWNER/armconv@VERSION
+        uses: ./ # The folder with armconv's sources, such as ./third_party/armconv
         with:
           models: samples/models.toml
           shard: ${{ matrix.shard }}/2

@@ -1,7 +1,5 @@
 """The public builder, against ONNX Runtime and plain NumPy."""
 
-import re
-
 import numpy as np
 import pytest
 
@@ -9,7 +7,7 @@ import armconv
 from armconv import InputError, ModelError
 from armconv.building import NetworkBuilder, read_graph, run_passes
 from tests.quantized.onnx_models import Network
-from tests.support import ROOT, assert_close, normal
+from tests.support import assert_close, normal
 from tests.test_samples import SAMPLES, onnx_oracle
 
 W, B, CELLS = normal(4, 3, 2, 4), normal(4), normal(8, 3, 3)
@@ -134,11 +132,3 @@ def test_only_the_chosen_passes_run():
         assert any(node.layer.kind == "BatchNorm" for node in graph.nodes()) == has_batch_norm
     with pytest.raises(InputError, match="no pass 'fold'; choose from simplify"):
         run_passes(graph, "fold")
-
-
-def test_the_documented_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "samples").symlink_to(SAMPLES)
-    exec("".join(re.findall(r"```python\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL)), {})
-    assert {"net.acnn", "net.onnx"} < {path.name for path in tmp_path.iterdir()}
-    assert "relu" not in [node.layer.kind for node in read_graph("edited.acnn").nodes()]

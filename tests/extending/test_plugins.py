@@ -2,24 +2,16 @@
 
 import json
 import os
+import runpy
 import subprocess
 import sys
+from contextlib import chdir
 
 import numpy as np
-import onnx.parser
 import pytest
 
 import armconv
 from tests.support import ROOT, assert_close, normal
-
-MODEL = """
-<ir_version: 10, opset_import: ["": 21, "com.example": 1]>
-net (float[N, 3] x) => (float[N, 3] y) <float gain = {3}> {
-    [negate] negated = Neg(x)
-    [wiggle] wiggled = com.example.Snake<frequency = 2.0>(negated)
-    [amplify] y = Mul(wiggled, gain)
-}
-"""
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +26,8 @@ def snake(tmp_path_factory):
 @pytest.fixture
 def python(tmp_path):
     """Runs Python beside snake.onnx and x.npy, with the packages of `site` installed."""
-    onnx.save(onnx.parser.parse_model(MODEL), tmp_path / "snake.onnx")
+    with chdir(tmp_path):
+        runpy.run_path(ROOT / "samples/plugin/write_model.py")
     np.save(tmp_path / "x.npy", normal(2, 3))
 
     def run(site, *arguments, status=0):
