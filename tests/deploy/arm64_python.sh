@@ -5,7 +5,7 @@ set -eu
 root=$(cd "$(dirname "$0")/../.." && pwd)
 work=$root/build/arm64
 # Python under qemu cannot start other programs, nor be timed.
-[ $# -gt 0 ] || set -- -q tests/native -m "not qemu and not sanitizers" --ignore tests/native/test_processes.py -m "not qemu and not sanitizers" --ignore tests/native/test_processes.py
+[ $# -gt 0 ] || set -- -q tests/native -m "not qemu and not sanitizers" --ignore tests/native/test_processes.py
 
 arm64_apt() {
   apt-get -qq -oAPT::Architecture=arm64 -oAPT::Architectures=arm64 -oDir::Cache="$work/apt" \
