@@ -29,7 +29,6 @@ NESTING = Limit(32, "levels of nesting")
 GENERATED_BYTES = Limit(1 << 30, "bytes that the file does not hold")
 """Of sparse tensors, variables and fillers, whose size the file's size does not bound."""
 WINDOW_CELLS = Limit(1 << 24, "cells in a window, stride or padding")
-TIME_STEPS = Limit(4096, "time steps in a Caffe layer")
 RESIZED_AXIS = Limit(1 << 21, "cells along a resized axis")
 PIECES = Limit(50_000, "pieces for one layer")
 TABLE = Limit(1 << 25, "entries in a table")

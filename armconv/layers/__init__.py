@@ -1,6 +1,6 @@
 """The layers, each with its shape rule and NumPy meaning, and the builder that joins them into graphs."""
 
-from armconv.layers.binding import bind
+from armconv.layers.binding import bind, unrolled_layers
 from armconv.layers.builder import END, Builder, Operand, Size, Sizes
 from armconv.layers.control import If, Loop
 from armconv.layers.detection import DetectionOutput, DetectionPostProcess, NonMaxSuppression
@@ -97,4 +97,5 @@ __all__ = [
     "Window",
     "bind",
     "run_graph",
+    "unrolled_layers",
 ]

@@ -1,9 +1,9 @@
 """Specialise a graph for a run: fix input shapes, fold what follows from them, and unroll counted loops."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from armconv import limits
-from armconv.graph import INT64, Graph, Layer, Tensor
+from armconv.graph import INT64, Graph, Layer, Node, Tensor
 from armconv.layers.builder import Builder
 from armconv.layers.control import Loop
 
@@ -23,6 +23,16 @@ def bind(graph: Graph, shapes: Mapping[str, tuple[int, ...]], *, stateful: bool 
     return g.finish({name: tensor for name, tensor in outputs if name not in frozen})
 
 
+def unrolled_layers(nodes: Iterable[Node]) -> int:
+    """About how many layers the loops among `nodes` unroll to, as far as their counts are known."""
+    return sum(_layers_of(node.layer, *node.inputs[:2]) for node in nodes if isinstance(node.layer, Loop))
+
+
+def _layers_of(loop: Loop, limit: Tensor, go_on: Tensor) -> int:
+    nodes = loop.body.nodes()
+    return (loop.trip_count(limit, go_on) or 0) * (len(nodes) + 1 + unrolled_layers(nodes))
+
+
 class _Unroller(Builder):
     unrolled = 0
 
@@ -31,9 +41,9 @@ class _Unroller(Builder):
             return super().add_many(layer, *inputs)
         limit, go_on, *values = inputs
         count = layer.trip_count(limit, go_on)
-        if not count or (total := self.unrolled + count * (len(layer.body.nodes()) + 1)) > limits.UNROLLED_NODES:
+        if not count or self.unrolled + _layers_of(layer, limit, go_on) > limits.UNROLLED_NODES:
             return super().add_many(layer, *inputs)
-        self.unrolled = total
+        self.unrolled += count * (len(layer.body.nodes()) + 1)  # Inner loops add their own.
         carried, captures = values[: layer.carried], values[layer.carried :]
         rows = []
         for iteration in range(count):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from armconv import limits
 from armconv.errors import ModelError
 from armconv.graph import BOOL, Tensor
 from armconv.layers import END, Builder
@@ -32,6 +33,8 @@ def while_(
     condition, body = callee(cond_subgraph_index), callee(body_subgraph_index)
     if not len(inputs) == len(body.subgraph.inputs) == len(body.subgraph.outputs):
         raise ModelError(f"its body does not take and return its {len(inputs)} values")
+    if len(inputs) != len(condition.subgraph.inputs):
+        raise ModelError(f"its condition does not take its {len(inputs)} values")
     changing = [i for i, x in enumerate(body.subgraph.inputs) if body.subgraph.outputs[i] is not x]
     count = _trip_count(g, condition, body, inputs)
 
@@ -60,10 +63,21 @@ def _flag(g: Builder, values: Sequence[Tensor]) -> Tensor:
 def _trip_count(g: Builder, condition: Callee, body: Callee, inputs: Sequence[Tensor]) -> int | None:
     """Found by a dry run, if constants alone decide it. A counted loop can be unrolled and run natively."""
     scratch, values = Builder(unpack=True), [Tensor(x.type, x.data) for x in inputs]
-    scratch.budget = g.budget
+    scratch.budget, most_nodes = g.budget, g.budget.nodes + limits.UNROLLED_NODES
+    advance = body.changing_only(_deciding(condition, body))
     for count in range(_LONGEST_COUNTED_LOOP + 1):
         go_on = _flag(scratch, condition(scratch, values)).data
         if go_on is None or not go_on:
             return None if go_on is None else count
-        values = body(scratch, values)
+        if g.budget.nodes > most_nodes:
+            break
+        values = advance(scratch, values)
     return None
+
+
+def _deciding(condition: Callee, body: Callee) -> set[int]:
+    """The positions of the values that can reach the condition, which are usually just the counters."""
+    deciding = condition.inputs_behind(range(len(condition.subgraph.outputs)))
+    while more := body.inputs_behind(deciding) - deciding:
+        deciding |= more
+    return deciding

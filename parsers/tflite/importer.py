@@ -1,8 +1,8 @@
 """Walks a model's operators and hands each to its handler."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -161,6 +161,19 @@ class Callee:
         frame.run(_needed(subgraph, subgraph.outputs, always=[op for op in subgraph.operators if not op.outputs]))
         g.sources = sources
         return [frame.read(y) for y in subgraph.outputs]
+
+    def inputs_behind(self, positions: Iterable[int]) -> set[int]:
+        """The positions of the inputs that the outputs at these positions depend on."""
+        outputs = [self.subgraph.outputs[i] for i in positions]
+        read = {*outputs, *(x for op in _needed(self.subgraph, outputs) for x in op.inputs)}
+        return {i for i, x in enumerate(self.subgraph.inputs) if x in read}
+
+    def changing_only(self, positions: Collection[int]) -> "Callee":
+        """A loop's body that passes its other values through."""
+        pairs = enumerate(zip(self.subgraph.inputs, self.subgraph.outputs, strict=True))
+        outputs = tuple(y if i in positions else x for i, (x, y) in pairs)
+        operators = tuple(_needed(self.subgraph, outputs))
+        return replace(self, subgraph=replace(self.subgraph, outputs=outputs, operators=operators))
 
 
 def _reinterpreted(g: Builder, x: Tensor, output: TensorType) -> Tensor:

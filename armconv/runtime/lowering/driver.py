@@ -1,12 +1,12 @@
 """Lower a segment: group its nodes, choose homes, apply the rules, then plan memory."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from armconv import limits
 from armconv.errors import located
 from armconv.graph import FLOAT32, UNKNOWN, Array, Graph, Node, Tensor
-from armconv.layers import Binary, Unary, bind
+from armconv.layers import Binary, Unary, bind, unrolled_layers
 from armconv.program.program import Count, Port, Program, Space
 from armconv.program.views import DataType, View
 from armconv.runtime.backend import Segment
@@ -14,7 +14,7 @@ from armconv.runtime.lowering.arena import plan_arena
 from armconv.runtime.lowering.emitter import Emitter
 from armconv.runtime.lowering.fusion import fuse_steps
 from armconv.runtime.lowering.movement import choose_homes
-from armconv.runtime.lowering.rules import RULES, obstacle, stored_shape
+from armconv.runtime.lowering.rules import RULES, certain_obstacles, obstacle, stored_shape
 from armconv.serializer.acnn import Executable, StoredNetwork
 
 
@@ -32,14 +32,31 @@ def deploy(graph: Graph) -> StoredNetwork:
     for name, x in graph.inputs.items():
         if not x.type.is_static:
             return StoredNetwork(graph, obstacle=f"input {name!r} is {x.type}; fix its shape with --input-shape")
+    if reason := _obstacle_before_unrolling(graph):
+        return StoredNetwork(graph, obstacle=reason)
     bound = bind(graph, {})
-    for node in bound.nodes():
+    if reason := _first_obstacle(bound.nodes()):
+        return StoredNetwork(graph, obstacle=reason)
+    lowered = lower_graph(bound)
+    return StoredNetwork(graph, Executable.of(lowered.program, lowered.constants))
+
+
+def _obstacle_before_unrolling(graph: Graph) -> str | None:
+    """Unrolling takes seconds, which are wasted on a graph that cannot have a program."""
+    layers, most = unrolled_layers(graph.nodes()), limits.UNROLLED_NODES
+    if layers > most:
+        return f"its loops would unroll to {layers:,} layers, past the limit of {most:,}; try a shorter --input-shape"
+    # A loop's counter may yet decide a later branch or loop.
+    return _first_obstacle(node for node in certain_obstacles(graph) if not node.subgraphs) if layers else None
+
+
+def _first_obstacle(nodes: Iterable[Node]) -> str | None:
+    for node in nodes:
         if reason := obstacle(node):
             last = next((x for x in node.inputs if not x.type.is_static), node.inputs[0])
             cut = f"--output-name can cut the model before it, at {last.name!r}"
-            return StoredNetwork(graph, obstacle=f"layer {node.name!r} needs Python, because {reason}; {cut}")
-    lowered = lower_graph(bound)
-    return StoredNetwork(graph, Executable.of(lowered.program, lowered.constants))
+            return f"layer {node.name!r} needs Python, because {reason}; {cut}"
+    return None
 
 
 def lower_graph(bound: Graph) -> Lowered:
