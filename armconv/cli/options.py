@@ -1,7 +1,7 @@
 """The options that several commands share. Each group reaches its command as one object."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import partial, wraps
 from pathlib import Path
@@ -14,7 +14,7 @@ from armconv.data import ImageOptions, TensorFiles
 from armconv.errors import InputError
 from armconv.files import refuse_overwriting
 from armconv.graph import Array
-from armconv.model import Model, read_model
+from armconv.model import Model, PathLike, files_of, read_model
 from armconv.runtime import Network
 from armconv.runtime.emulation import EmulatedNetwork
 
@@ -30,14 +30,24 @@ TENSOR_FILE.name = "[NAME=]FILE"
 
 
 def files_read(context: click.Context) -> list[Path]:
-    """With every reading of NAME=FILE, since both parts may hold an equals sign."""
-    parts = [spec.split("=") for spec in _values(context, TENSOR_FILE)]
-    tensors = [Path("=".join(words[start:])) for words in parts for start in range(len(words))]
+    tensors = tensor_paths(_values(context, TENSOR_FILE))
     return [*_values(context, INPUT_FILE), *tensors, *(file for path in tensors for file in path.glob("*put_*.pb"))]
+
+
+def tensor_paths(specs: Iterable[str]) -> list[Path]:
+    """Every reading of NAME=FILE, since both parts may hold an equals sign."""
+    parts = [spec.split("=") for spec in specs]
+    return [Path("=".join(words[start:])) for words in parts for start in range(len(words))]
 
 
 def files_written(context: click.Context) -> list[Path]:
     return list(_values(context, OUTPUT_FILE))
+
+
+def protect_model(model: PathLike, weights: PathLike | None, outputs: Sequence[Path]) -> None:
+    """What a parser finds by itself lies in the model's folder, so only an output there is worth reading the model."""
+    if any(path.exists() and path.resolve().is_relative_to(Path(model).parent.resolve()) for path in outputs):
+        refuse_overwriting(outputs, files_of(Path(model), Path(weights) if weights else None))
 
 
 def _values(context: click.Context, type: object) -> Iterator[Any]:

@@ -12,10 +12,19 @@ from rich.progress import track
 
 from armconv import quantizer
 from armconv.cli.command import Report, command, vars_of
-from armconv.cli.options import INPUT_FILE, OUTPUT_FILE, Source, image_options, source_options
+from armconv.cli.options import (
+    INPUT_FILE,
+    OUTPUT_FILE,
+    Source,
+    files_written,
+    image_options,
+    protect_model,
+    source_options,
+)
 from armconv.cli.terminal import Line, Styled, count_text, deployment_fact, facts, port_facts, size_text, table, warn
-from armconv.files import write_text
+from armconv.files import refuse_overwriting, write_text
 from armconv.quantizer.ranges import Method, Range
+from armconv.quantizer.samples import SAMPLE_SUFFIXES
 from armconv.quantizer.settings import DEFAULT_PERCENTILE, Activations
 
 
@@ -41,14 +50,18 @@ from armconv.quantizer.settings import DEFAULT_PERCENTILE, Activations
 @click.option("--integer-inputs", is_flag=True, help="Take quantised inputs in place of floats.")
 @click.option("--integer-outputs", is_flag=True, help="Give quantised outputs in place of floats.")
 @click.option("--threads", type=click.IntRange(1), metavar="N", help="The default is one per usable core.")
-def quantize(source: Source, output: Path, save_ranges: Path | None, **options: Any) -> Report:
+def quantize(source: Source, calibration: Path, output: Path, save_ranges: Path | None, **options: Any) -> Report:
     """Quantise a float model to 8 bits.
 
-    MODEL is an ONNX, TFLite, Caffe or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
+    MODEL is an ONNX, TFLite, Caffe, Arm NN or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """
+    reports = [path for path in files_written(click.get_current_context()) if path != output]
+    refuse_overwriting(reports, (path for path in calibration.rglob("*") if path.suffix.lower() in SAMPLE_SUFFIXES))
+    protect_model(source.model, source.weights, reports)
     report = quantizer.quantize(
         source.model,
         output,
+        calibration=calibration,
         weights=source.weights,
         input_shapes=source.input_shapes,
         outputs=source.output_names,

@@ -32,6 +32,7 @@ from armconv.parsers.stored import with_every_tensor
 from armconv.runtime import Network
 
 _SHOWN_VALUES = 10
+_SHOWN_CLASSES = 5
 
 
 @command
@@ -43,7 +44,7 @@ _SHOWN_VALUES = 10
 @click.option("--rtol", type=float, default=0.0, help="Also allow this share of each expected value.")
 @click.option("--equal-nan", is_flag=True, help="Let NaN pass where NaN is expected.")
 @click.option("--labels", type=INPUT_FILE, help="Class names, one a line: print the top classes.")
-@click.option("--top", type=click.IntRange(1), default=5, metavar="K", help="How many classes to print.")
+@click.option("--top", type=click.IntRange(1), metavar="K", help=f"How many to print. The default is {_SHOWN_CLASSES}.")
 @click.option("--dump", type=OUTPUT_FILE, metavar="DIR", help="Save every intermediate tensor under its source name.")
 @engine_options
 @emulate_option
@@ -58,7 +59,7 @@ def run(
     rtol: float,
     equal_nan: bool,
     labels: Path | None,
-    top: int,
+    top: int | None,
     dump: Path | None,
     no_fallback: bool,
     emulate: str | None,
@@ -68,6 +69,10 @@ def run(
     MODEL is an .acnn file or any source model.
     """
     tolerance = Tolerance(atol, rtol, equal_nan)
+    if not expect and (atol is not None or rtol or equal_nan):
+        warn("nothing is checked: --atol, --rtol and --equal-nan need --expect")
+    if top and not labels:
+        warn("no classes are printed: --top needs --labels")
     model = source.read()
     network = engine.load(model, emulate)
     inputs = feeds.read(network)
@@ -83,7 +88,7 @@ def run(
     comparisons = _compared(outputs, types, expect, tolerance) if expect else {}
     if labels:
         scores = {name: real_values(y, types[name].quant) for name, y in outputs.items()}
-        data["classes"] = predictions = top_classes(scores, labels, top)
+        data["classes"] = predictions = top_classes(scores, labels, top or _SHOWN_CLASSES)
         lines += ["", *_class_table(predictions)]
     if output:
         write_tensors(output, outputs)
@@ -119,7 +124,7 @@ def _dump(
     if model.rewrites:
         model = replace(source, optimize=False).read()
     network = load(replace(model, graph=with_every_tensor(model.graph), stored=None))
-    return write_folder(folder, network.run(inputs), keep=files_read(click.get_current_context()))
+    return write_folder(folder, network.run(inputs), keep=[*files_read(click.get_current_context()), *model.files])
 
 
 def _statistics(name: str, y: Array) -> dict[str, object]:

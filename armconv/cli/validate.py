@@ -19,15 +19,17 @@ from armconv.cli.options import (
     engine_options,
     feed_options,
     files_written,
+    protect_model,
     source_options,
+    tensor_paths,
 )
 from armconv.cli.reports import html_report, junit_report, markdown_report, text_report, verdict
 from armconv.cli.terminal import printable, warn
 from armconv.errors import InputError
 from armconv.files import refuse_overwriting, write_text
-from armconv.model import files_of
 from armconv.validate import Job, Validation, validator
 from armconv.validate.lists import is_list, parse_amount, read_list
+from armconv.validate.samples import sample_files
 from armconv.validate.workers import validate_apart
 
 
@@ -82,7 +84,7 @@ def validate(
     html: Path | None,
     **settings: Any,
 ) -> Report:
-    """Check that a converted model still computes what its source does.
+    """Check that a conversion computes what its source does.
 
     MODEL is converted, then compared with ONNX Runtime, LiteRT or OpenCV: at its outputs, and layer by layer. A
     failure names the first layer that diverges, and whether the parser, a pass or a backend is at fault. Give -i a
@@ -103,8 +105,8 @@ def validate(
     job, check = job_of(source, feeds, **vars_of(engine), **settings), partial(_checked, debug=wants_traceback())
     listed = is_list(source.model)
     todo = read_list(job) if listed else [job]
-    reports = files_written(click.get_current_context())
-    refuse_overwriting(reports, (path for job in todo for path in _files_at_risk(job, reports)))
+    for each in todo:
+        _protect(each, files_written(click.get_current_context()))
     todo = todo[shard]
     finished: dict[int, Validation] = {}
     is_apart = listed or job.timeout is not None
@@ -122,12 +124,12 @@ def validate(
     return report_of(results, listed=listed)
 
 
-def _files_at_risk(job: Job, reports: Sequence[Path]) -> list[Path]:
-    """What a parser finds by itself lies in the model's folder, so only a report there is worth reading the model."""
-    model, named = Path(job.path), [Path(path) for path in (job.path, job.weights, job.network, *job.inputs) if path]
-    if any(path.exists() and path.resolve().is_relative_to(model.parent.resolve()) for path in reports):
-        return named + files_of(model, Path(job.weights) if job.weights else None)
-    return named
+def _protect(job: Job, reports: Sequence[Path]) -> None:
+    inputs = tensor_paths(job.inputs)
+    samples = [file for path in inputs for file in sample_files(path)]
+    named = [Path(path) for path in (job.path, job.weights, job.network) if path]
+    refuse_overwriting(reports, [*named, *inputs, *samples])
+    protect_model(job.path, job.weights, reports)
 
 
 def job_of(source: Source, feeds: Feeds, **settings: Any) -> Job:

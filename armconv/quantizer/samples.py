@@ -30,6 +30,7 @@ _Value = TypeVar("_Value")
 
 _NUMPY_SUFFIXES = (".npy", ".npz")
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".ppm", ".pgm", ".tif", ".tiff", ".webp")
+SAMPLE_SUFFIXES = (*_NUMPY_SUFFIXES, *_IMAGE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -104,7 +105,7 @@ class Samples:
         for path in sorted(folder.rglob("*")):
             if path.is_dir() or any(part.startswith(".") for part in path.relative_to(folder).parts):
                 continue
-            if path.suffix.lower() in (*_NUMPY_SUFFIXES, *_IMAGE_SUFFIXES):
+            if path.suffix.lower() in SAMPLE_SUFFIXES:
                 files.append(path)
             else:
                 self._note(path, "files that are not images, .npy or .npz are left out")

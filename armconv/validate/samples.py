@@ -40,9 +40,19 @@ def _expanded(spec: str, types: Mapping[str, TensorType]) -> list[str]:
     with reading(folder):
         if not folder.is_dir() or any(folder.glob("input_*.pb")):
             return [spec]
-        entries = [*folder.glob("test_data_set_*")] or [
-            path for path in folder.iterdir() if not path.name.startswith(".") and path.name.lower() not in _LITTER
-        ]
-        if not entries:
+        if not (entries := _entries(folder)):
             raise InputError("the folder holds no samples")
     return [f"{prefix}{path}" for path in sorted(entries)]
+
+
+def sample_files(folder: Path) -> list[Path]:
+    """The files that are read if this is a folder of samples."""
+    if data_sets := [*folder.glob("*put_*.pb"), *folder.glob("test_data_set_*/*put_*.pb")]:
+        return data_sets
+    return _entries(folder)
+
+
+def _entries(folder: Path) -> list[Path]:
+    return [*folder.glob("test_data_set_*")] or [
+        path for path in folder.glob("*") if not path.name.startswith(".") and path.name.lower() not in _LITTER
+    ]

@@ -12,8 +12,12 @@ from armconv.parsers.onnx import (  # noqa: F401
     indexing,
     linear,
     movement,
+    noise,
     normalization,
+    pooling,
     quantized,
+    quantized_contrib,
+    quantized_linear,
     recurrent,
     reduction,
     resize,
@@ -34,6 +38,8 @@ NEWEST_OPSET = 29
 
 def parse(request: Request) -> Graph:
     model = Model(Message(memoryview(map_file(request.path))))
+    tensors = TensorReader(request)
+    tensors.note_external_files(model.stored_tensors())
     if (opset := model.opsets.get("", 0)) > NEWEST_OPSET:
         request.warnings.append(f"the model uses opset {opset}, and is read as opset {NEWEST_OPSET}; validate it")
     declared = {}
@@ -41,19 +47,19 @@ def parse(request: Request) -> Graph:
         with located(f"input {name!r}"):
             declared[name] = model.input_type(name)
     outputs = request.output_names(model.body.outputs, model.body.names)
-    types, tensors = request.input_types(declared), TensorReader(request)
+    types = request.input_types(declared)
     importer = Importer(model, tensors)
     if all(declared[name].admits(type.dims) for name, type in types.items()):
-        return _build(importer, types, outputs)
+        return _build(importer, types, outputs, request.warnings)
     original = Importer(model, tensors)
-    _build(original, declared, outputs)
+    _build(original, declared, outputs, warnings=[])
 
     def stale() -> list[str]:
         names = dict.fromkeys(stale_constants(model.body, outputs, original.shapes, importer.shapes))
         return [f"constant {name!r} was made for the old input size" for name in names]
 
     try:
-        graph = _build(importer, types, outputs)
+        graph = _build(importer, types, outputs, request.warnings)
         require_whole_batches(model.body, original.shapes, importer.shapes)
     except ShapeError as error:
         raise ShapeError("; ".join([f"the model does not fit the new input shape: {error}", *stale()])) from error
@@ -61,11 +67,16 @@ def parse(request: Request) -> Graph:
     return graph
 
 
-def _build(importer: Importer, inputs: dict[str, TensorType], outputs: list[str]) -> Graph:
+def _build(importer: Importer, inputs: dict[str, TensorType], outputs: list[str], warnings: list[str]) -> Graph:
     g = Builder()
     for name, type in inputs.items():
         g.label(g.input(name, type), Origin(name))
-    return g.finish(dict(zip(outputs, importer.run(g, list(g.inputs.values()), outputs), strict=True)))
+    results = importer.run(g, list(g.inputs.values()), outputs)
+    warnings.extend(
+        f"node {name!r} gives the same noise in every run, which is not the noise of other runtimes"
+        for name in importer.noisy_nodes
+    )
+    return g.finish(dict(zip(outputs, results, strict=True)))
 
 
 def supported_operators() -> list[str]:

@@ -1,6 +1,6 @@
 """The structure of an ONNX file. The numbers are those of the fields in onnx.proto."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -24,12 +24,21 @@ def _opsets(entries: list[Message]) -> dict[str, int]:
     return {_domain(entry.text(1)): entry.integer(2) for entry in entries}
 
 
+def _parts(sparse_tensors: Iterable[Message]) -> Iterator[Message]:
+    return (tensor.message(part) for tensor in sparse_tensors for part in (1, 2))
+
+
 class Attribute:
     def __init__(self, message: Message, depth: int) -> None:
         self.message = message
         self.name = message.text(1)
         self.reference = message.text(21)  # In a function's body: the caller's attribute to use.
         self.graph = Body.of_graph(message.message(6), deeper(depth)) if 6 in message else None
+
+    def stored_tensors(self) -> Iterator[Message]:
+        yield from self.message.messages(5)
+        yield from _parts(self.message.messages(22))
+        yield from self.graph.stored_tensors() if self.graph else ()
 
     def value(self, tensors: TensorReader) -> object:
         message = self.message
@@ -113,6 +122,14 @@ class Body:
         read = dict.fromkeys([*(name for node in self.nodes for name in node.reads), *self.outputs])
         return [name for name in read if name not in self.names]
 
+    def stored_tensors(self) -> Iterator[Message]:
+        """Those of initializers and attributes, in subgraphs too, whether or not an output needs them."""
+        yield from self.initializers.values()
+        yield from _parts(self.sparse_initializers.values())
+        for node in self.nodes:
+            for attribute in node.attributes:
+                yield from attribute.stored_tensors()
+
     def needed(self, outputs: list[str]) -> list[SourceNode]:
         """The nodes that `outputs` depend on, each after those it reads from, whatever their order in the file."""
         finished: dict[SourceNode, None] = {}
@@ -167,6 +184,13 @@ class Model:
         for node in body.nodes:
             function = self.functions.get((node.domain, node.op, node.overload))
             yield [function.body, *node.subgraphs] if function else node.subgraphs
+
+    def stored_tensors(self) -> Iterator[Message]:
+        yield from self.body.stored_tensors()
+        for function in self.functions.values():
+            yield from function.body.stored_tensors()
+            for attribute in function.defaults.values():
+                yield from attribute.stored_tensors()
 
     def input_type(self, name: str) -> TensorType:
         if 1 not in self._inputs[name]:

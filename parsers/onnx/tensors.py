@@ -2,6 +2,8 @@
 
 import math
 import os
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -39,6 +41,10 @@ def element_code(dtype: DType) -> int:
     return _TYPE_NAMES.index(dtype.name)
 
 
+def _external_entries(tensor: Message) -> dict[str, str]:
+    return {entry.text(1): entry.text(2) for entry in tensor.messages(13)}
+
+
 class TensorReader:
     """Turns tensor messages into arrays, which are views of the mapped files wherever possible."""
 
@@ -47,12 +53,18 @@ class TensorReader:
         self._generated = 0
         self._files: dict[str, memoryview] = {}
 
+    def note_external_files(self, tensors: Iterable[Message]) -> None:
+        """They are part of the model even if they go unread. Only reading one makes its faults an error."""
+        for location in dict.fromkeys(_external_entries(x).get("location", "") for x in tensors if x.integer(14)):
+            with suppress(ModelError):
+                self.request.companions.append(self._confined(location))
+
     def dense(self, tensor: Message) -> Array:
         dtype, shape = element_type(tensor.integer(2)), tensor.integers(1)
         TensorType(dtype, tuple(shape)).check_limits()
         count = math.prod(shape)
         if tensor.integer(14):
-            values = self._external({entry.text(1): entry.text(2) for entry in tensor.messages(13)}, dtype, count)
+            values = self._external(_external_entries(tensor), dtype, count)
         elif 9 in tensor:
             values = tensor.array(9, dtype)
         elif dtype in (FLOAT32, FLOAT64):
@@ -80,8 +92,7 @@ class TensorReader:
         location, size = entries.get("location", ""), count * dtype.itemsize
         with located(f"external data {location!r}"):
             if location not in self._files:
-                self.request.companions.append(path := self._confined(location))
-                self._files[location] = memoryview(map_file(path))
+                self._files[location] = memoryview(map_file(self._confined(location)))
             data, offset = self._files[location], entries.get("offset", "0")
             if not (offset.isdecimal() and len(offset) < 20) or entries.get("length", str(size)) != str(size):
                 raise ModelError(f"the offset or length does not suit a tensor of {size} bytes")

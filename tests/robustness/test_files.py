@@ -39,6 +39,12 @@ def copy_caffe(net="net.prototxt", weights="net.caffemodel"):
     shutil.copy(SAMPLES / "digits.caffemodel", weights)
 
 
+def assert_kept(cli, file, *command):
+    before = Path(file).read_bytes()
+    assert f"{file}; choose another name" in cli(*command, status=2).stderr
+    assert Path(file).read_bytes() == before
+
+
 def save_with_external_data(path, location):
     model = model_of("(float[4] x) => (float[4] y) { y = Add(x, w) }", constants={"w": np.ones(4, np.float32)})
     onnx.save(model, path, save_as_external_data=True, location=location, size_threshold=0)
@@ -46,7 +52,11 @@ def save_with_external_data(path, location):
 
 @pytest.mark.parametrize(
     "command",
-    ["convert -o", "convert --json", "inspect --dot", "inspect --json", "run -o", "bench --trace", "validate --junit"],
+    [
+        *("convert -o", "convert --json", "inspect --dot", "inspect --json", "run -o", "bench --trace"),
+        *("validate --junit", "quantize --calibration=x.npy -o"),
+        *(f"quantize --calibration=x.npy -oq.acnn {option}" for option in ("--json", "--save-ranges")),
+    ],
 )
 @pytest.mark.parametrize(
     ("model", "found"), [("net.prototxt", "net.caffemodel"), ("net.caffemodel", "net.prototxt"), ("net.onnx", "data")]
@@ -54,9 +64,52 @@ def save_with_external_data(path, location):
 def test_no_output_overwrites_a_file_that_the_parser_found(cli, command, model, found):
     copy_caffe()
     save_with_external_data("net.onnx", "data")
-    (name, option), before = command.split(), Path(found).read_bytes()
-    assert f"{found}; choose another name" in cli(name, model, option, found, status=2).stderr
-    assert Path(found).read_bytes() == before
+    np.save("x.npy", np.ones(4 if model == "net.onnx" else (1, 1, 8, 8), np.float32))
+    assert_kept(cli, found, *command.split(), found, model)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "validate net.onnx -i samples --junit",
+        "validate net.onnx -i x=samples --json",
+        "validate list.toml --html",
+        "quantize net.onnx --calibration samples -o q.acnn --save-ranges",
+    ],
+)
+def test_no_report_overwrites_a_sample(cli, command):
+    save_with_external_data("net.onnx", "data")
+    Path("list.toml").write_text('[[model]]\npath = "net.onnx"\ninputs = { x = "samples/a.npy" }')
+    Path("samples").mkdir()
+    np.save("samples/a.npy", np.ones(4, np.float32))
+    assert_kept(cli, "samples/a.npy", *command.split(), "samples/a.npy")
+
+
+def test_a_dump_keeps_external_data(cli):
+    save_with_external_data("net.onnx", "y.npy")
+    np.save("input.npy", np.ones(4, np.float32))
+    assert_kept(cli, "y.npy", "run", "net.onnx", "-i", "input.npy", "--dump", ".")
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [
+        "y = Add(cut, w)",
+        "y = Constant<value = float[2] {1, 2}>()",
+        "y = If(c) <then_branch = a () => (float[1] t) <float[1] t = {1}> {}, "
+        "else_branch = b () => (float[1] e) { e = Neg(x) }>",
+    ],
+    ids=["initializer", "attribute", "subgraph"],
+)
+def test_external_data_behind_a_cut_is_kept_but_not_needed(cli, tail):
+    constants = {"w": np.ones(1, np.float32)} if "w)" in tail else {}
+    model = model_of(f"(float[1] x, bool c) => (float[n] y) {{ cut = Relu(x) {tail} }}", constants=constants)
+    for tensor in onnx.external_data_helper._get_all_tensors(model):
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor), tensor.name))
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="data", size_threshold=0, convert_attribute=True)
+    assert_kept(cli, "data", "convert", "net.onnx", "--output-name", "cut", "-o", "data")
+    Path("data").unlink()
+    cli("convert", "net.onnx", "--output-name", "cut")
 
 
 def test_the_api_keeps_external_data_too(tmp_path):
