@@ -10,7 +10,8 @@ from armconv.errors import ModelError, UnsupportedError
 from armconv.graph import BOOL, Tensor
 from armconv.layers import RELU, BinaryOp, Builder, UnaryOp
 from armconv.layers.checks import require_floats
-from armconv.parsers.onnx.registry import constant_of, onnx_op
+from armconv.parsers.onnx.operands import constant_of
+from armconv.parsers.onnx.registry import onnx_op
 from armconv.parsers.onnx.tensors import FLOAT64
 
 # fmt: off

@@ -8,9 +8,9 @@ from armconv.graph.shapes import normalize_axis
 from armconv.layers import Builder, Size
 from armconv.layers.checks import require_rank
 from armconv.parsers.onnx.linear import import_matmul
-from armconv.parsers.onnx.registry import constant_int, constant_of, onnx_op
+from armconv.parsers.onnx.operands import arange, constant_int, constant_of
+from armconv.parsers.onnx.registry import onnx_op
 from armconv.parsers.onnx.tensors import element_type
-from armconv.parsers.onnx.values import arange
 
 _LONGEST_TRANSFORM = 2048
 
@@ -24,16 +24,17 @@ def _length(size: Size) -> int:
 def _transform(g: Builder, x: Tensor, length: int, *, inverse: bool, onesided: bool) -> Tensor:
     """Along the last axis but one, which is cut or padded with zeros to `length`."""
     count, parts = _length(g.dim(x, -2)), g.dim(x, -1)
+    if not isinstance(parts, int):
+        raise UnsupportedError("a last axis whose size is not fixed")
     if parts not in (1, 2):
         raise ShapeError(f"the last axis of {x.type} must have size 1 or 2")
-    impulses = np.eye(count)[:, None] * np.array([1, 1j][: 1 if parts == 1 else 2])[:, None]
+    impulses = np.eye(count)[:, None] * np.array([1, 1j][:parts])[:, None]
     matrix: Array
     if inverse and onesided:
         matrix = np.fft.irfft(impulses, length)[..., None]
     else:
-        spectra = (np.fft.ifft if inverse else np.fft.fft)(impulses, length)[
-            ..., : length // 2 + 1 if onesided else None
-        ]
+        transform, bins = np.fft.ifft if inverse else np.fft.fft, length // 2 + 1 if onesided else length
+        spectra = transform(impulses, length)[..., :bins]
         matrix = np.stack([spectra.real, spectra.imag], axis=-1)
     y = import_matmul(g, g.flatten(x, -2), g.constant(matrix.reshape(-1, matrix[0, 0].size), x.dtype))
     return g.reshape(y, [*g.dims(x)[:-2], *matrix.shape[2:]])
@@ -75,9 +76,8 @@ def import_stft(
     signal = g.unsqueeze(signal, [2]) if signal.rank == 2 else signal  # PyTorch leaves out the axis of parts.
     require_rank(signal, 3, "the signal")
     step, samples = constant_int(frame_step, "frame_step"), g.dim(signal, 1)
-    length = _length(
-        constant_int(frame_length, "frame_length") if frame_length else g.dim(window, 0) if window else samples
-    )
+    natural = g.dim(window, 0) if window else samples
+    length = _length(constant_int(frame_length, "frame_length") if frame_length else natural)
     if step < 1:
         raise ShapeError(f"frame_step must be positive, not {step}")
     frames = g.size_op("add", g.size_op("floor_div", g.size_op("sub", samples, length), step), 1)

@@ -57,6 +57,7 @@ class Importer:
         self.tensors = tensors
         self.refusals = Refusals()
         self.shapes: dict[str, Shape] = {}  # Of the main graph's tensors, as far as it has been built.
+        self.noisy_nodes: list[str] = []
         self._refused: set[tuple[str, str]] = set()
         self._screened: set[Body] = set()
         self._node_count = 0
@@ -77,7 +78,7 @@ class Importer:
         readers = {name: f"node {node.name!r}" for node in nodes for name in node.reads}
         for name, reader in (dict.fromkeys(outputs, "an output") | readers).items():
             if name not in body.names and name not in values:
-                raise ModelError(f"{reader} reads tensor {name!r}, which nothing defines")
+                raise ModelError(f"{reader} reads tensor {name!r}, which nothing defines; export the model again")
             self._initializer(frame, body, name)
         if body is self.model.body:
             for name in values:
@@ -183,12 +184,13 @@ class Importer:
         results = self._body(replace(frame, g=g), body, [Value.of(g, x) for x in inputs], body.outputs)
         return [value.stored(g) for value in results]
 
-    @staticmethod
     def _apply(
-        g: Builder, handler: Handler, inputs: list[Value | None], attributes: dict[str, object], count: int
+        self, g: Builder, handler: Handler, inputs: list[Value | None], attributes: dict[str, object], count: int
     ) -> list[Value]:
         tensors = [None if x is None else x.stored(g) if handler.stored_types else x.tensor for x in inputs]
-        results = handler(g, tensors, attributes, count)
+        results = handler(g, tensors, attributes, outputs=count, noise_stream=len(self.noisy_nodes))
+        if handler.makes_noise:
+            self.noisy_nodes.append(g.sources[0])
         if len(results) < count:
             raise UnsupportedError(f"{count} outputs")
         half = not handler.stored_types and next((x.half for x in inputs if x and x.tensor.dtype.kind == "f"), False)

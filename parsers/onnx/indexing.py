@@ -8,10 +8,12 @@ from armconv.graph import INT64, Tensor
 from armconv.graph.shapes import normalize_axis
 from armconv.layers import Builder, CumSum, GatherND, NonZero, ScatterND, TopK
 from armconv.layers.checks import require_rank
-from armconv.parsers.onnx.registry import onnx_op, sizes_of
-from armconv.parsers.onnx.values import arange, positions
+from armconv.parsers.onnx.operands import arange, positions, sizes_of
+from armconv.parsers.onnx.registry import onnx_op
 
 Reduction: TypeAlias = Literal["none", "add", "mul", "max", "min"]
+
+_LONGEST_UNIQUE_SLICE = 1024
 
 onnx_op("NonZero")(lambda g, x: g.transpose(g.add(NonZero(), x), (1, 0)))
 
@@ -40,9 +42,8 @@ def import_gather_nd(g: Builder, x: Tensor, indices: Tensor, *, batch_dims: int 
         if not 0 < batch_dims < indices.rank:
             raise ShapeError(f"indices {indices.type} cannot have {batch_dims} batch axes")
         shape = [*g.dims(indices)[:-1], 1]
-        indices = g.concat(
-            [*(g.expand(positions(g, indices, i), shape) for i in range(batch_dims)), g.cast(indices, INT64)], -1
-        )
+        batches = [g.expand(positions(g, indices, axis), shape) for axis in range(batch_dims)]
+        indices = g.concat([*batches, g.cast(indices, INT64)], -1)
     return g.add(GatherND(), x, indices)
 
 
@@ -83,7 +84,7 @@ def import_tensor_scatter(
 
 
 def _register_one_hot(since: int, *, wraps: bool) -> None:
-    @onnx_op("OneHot", since=since)
+    @onnx_op("OneHot", since=since, stored_types=True)
     def import_one_hot(g: Builder, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
         (count,), axis = sizes_of(g, g.cast(depth, INT64), 1), normalize_axis(axis, indices.rank + 1)
         indices = g.unsqueeze(g.cast(indices, INT64), [axis])
@@ -124,7 +125,7 @@ def import_unique(g: Builder, x: Tensor, *, axis: int | None = None, sorted: boo
     x, axis = g.flatten(x) if axis is None else x, axis or 0
     rows = g.flatten(g.move_axis(x, axis, 0), 1)
     count, width = g.dims(rows)
-    if not isinstance(width, int) or width > 1024:
+    if not isinstance(width, int) or width > _LONGEST_UNIQUE_SLICE:
         raise UnsupportedError("slices that are long, or whose size is not fixed")
     order = arange(g, count)
     for column in reversed(range(width)):  # Stable sorts from the last column to the first order the rows.
@@ -138,11 +139,8 @@ def import_unique(g: Builder, x: Tensor, *, axis: int | None = None, sorted: boo
     counts = g.binary("sub", g.slice(g.pad(starts, [(0, 1)], count), 0, 1), starts)
     if not sorted:
         order = _ascending(g, firsts)
-        firsts, counts, inverse = (
-            g.gather(firsts, order),
-            g.gather(counts, order),
-            g.gather(_ascending(g, order), inverse),
-        )
+        firsts, counts = g.gather(firsts, order), g.gather(counts, order)
+        inverse = g.gather(_ascending(g, order), inverse)
     return g.gather(x, firsts, axis), firsts, inverse, counts
 
 

@@ -10,9 +10,9 @@ from armconv.graph.shapes import broadcast, differ
 from armconv.layers import Builder, Dense
 from armconv.layers.checks import require_rank
 from armconv.parsers.onnx.convolution import bias_or_zeros
+from armconv.parsers.onnx.operands import arange
 from armconv.parsers.onnx.registry import onnx_op
 from armconv.parsers.onnx.tensors import FLOAT64
-from armconv.parsers.onnx.values import arange
 
 Term: TypeAlias = tuple[Tensor, list[str]]
 """An operand of Einsum, with a label for each axis."""

@@ -139,7 +139,7 @@ class Body:
             node, unread = stack[-1]
             producer = next((p for name in unread if (p := self.producers.get(name)) and p not in finished), None)
             if producer in started:
-                raise ModelError(f"the graph has a cycle through node {producer.name!r}")
+                raise ModelError(f"the graph has a cycle through node {producer.name!r}; export the model again")
             if producer:
                 started.add(producer)
                 stack.append((producer, iter(producer.reads)))
@@ -154,7 +154,7 @@ def _unique(names: list[str]) -> set[str]:
     seen: set[str] = set()
     for name in names:
         if name in seen:
-            raise ModelError(f"tensor {name!r} is defined twice")
+            raise ModelError(f"tensor {name!r} is defined twice; export the model again")
         seen.add(name)
     return seen
 

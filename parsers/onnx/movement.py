@@ -6,8 +6,9 @@ from typing import Literal
 from armconv.errors import ShapeError
 from armconv.graph import Tensor
 from armconv.graph.shapes import normalize_axes, normalize_axis
-from armconv.layers import Builder, Concat, GatherND, NonZero, ShapeOf, Size, Slice
-from armconv.parsers.onnx.registry import Ints, constant_ints, onnx_op, sizes_of
+from armconv.layers import END, Builder, Concat, GatherND, NonZero, ShapeOf, Size, Slice
+from armconv.parsers.onnx.operands import constant_ints, sizes_of
+from armconv.parsers.onnx.registry import Ints, onnx_op
 
 onnx_op("Expand")(lambda g, x, shape: g.expand(x, shape))
 onnx_op("Tile", since=6)(lambda g, x, repeats: g.tile(x, sizes_of(g, repeats, x.rank)))
@@ -67,18 +68,25 @@ def import_slice(
     along = constant_ints(axes, "axes") if axes else list(range(len(sizes_of(g, starts))))
     strides = constant_ints(steps, "steps") if steps else [1] * len(along)
     if min(strides, default=0) < 0 and len(strides) == len(along):
-        # Stepping backwards from before the first element, ONNX takes that element and Python none.
-        bounds = zip(sizes_of(g, starts, len(along)), along, strides, strict=True)
-        starts = g.vector(
-            [_from_first(g, start, g.dim(x, axis)) if step < 0 else start for start, axis, step in bounds]
-        )
+        firsts, lasts = sizes_of(g, starts, len(along)), sizes_of(g, ends, len(along))
+        for i, (axis, step) in enumerate(zip(along, strides, strict=True)):
+            if step < 0:
+                firsts[i], lasts[i] = _backward_start(g, firsts[i], x, axis), _backward_end(g, lasts[i])
+        starts, ends = g.vector(firsts), g.vector(lasts)
     return g.add(Slice(tuple(along), tuple(strides)), x, g.vector(starts), g.vector(ends))
 
 
-def _from_first(g: Builder, start: Size, length: Size) -> Size:
+def _backward_start(g: Builder, start: Size, x: Tensor, axis: int) -> Size:
+    """From before the first element, ONNX takes that element and Python none."""
     if isinstance(start, int) and start >= -1:
         return start
-    return g.size_op("max", start, g.size_op("sub", 0, length))
+    return g.size_op("max", start, g.size_op("sub", 0, g.dim(x, axis)))
+
+
+def _backward_end(g: Builder, end: Size) -> Size:
+    """To ONNX Runtime, the largest int32 and int64 mean "all the way" in either direction."""
+    is_open = g.binary("or", g.binary("equal", end, 2**31 - 1), g.binary("equal", end, END))
+    return g.select(is_open, -END, end)
 
 
 @onnx_op("Pad", since=2)

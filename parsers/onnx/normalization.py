@@ -6,8 +6,8 @@ from armconv.errors import ShapeError
 from armconv.graph import Tensor
 from armconv.graph.shapes import normalize_axis
 from armconv.layers import BatchNorm, Builder, LayerNorm, LocalResponseNorm, Size, Softmax, TopK
+from armconv.parsers.onnx.operands import positions
 from armconv.parsers.onnx.registry import onnx_op
-from armconv.parsers.onnx.values import positions
 
 # A stash type asks for statistics in at least float32 (1), which is how float16 is always computed.
 

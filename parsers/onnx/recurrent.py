@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 from armconv.errors import ShapeError, UnsupportedError
 from armconv.graph import Tensor
 from armconv.graph.shapes import differ
-from armconv.layers import RELU, Builder, Dense
+from armconv.layers import RELU, Builder, Dense, Size
 from armconv.layers.checks import require_rank
 from armconv.parsers.onnx.convolution import bias_or_zeros
 from armconv.parsers.onnx.registry import Floats, onnx_op
@@ -111,16 +111,21 @@ def _sweep(
     count = g.dim(x, 0)
     last = g.size_op("sub", count, 1)
 
+    def runs_at(g: Builder, time: Size, lengths: Tensor) -> Tensor:
+        return g.binary("less", time, g.unsqueeze(g.vector(lengths), [1]))
+
     def body(g: Builder, iteration: Tensor, states: list[Tensor]) -> list[Tensor]:
         time = g.binary("sub", last, iteration) if backwards else iteration
         new = step(g, cell, g.gather(x, time), states)
         if lengths is None:
             return [g.constant(True), *new, new[0]]
-        running = g.binary("less", time, g.unsqueeze(g.vector(lengths), [1]))
+        running = runs_at(g, time, lengths)
         kept = (g.select(running, a, b) for a, b in zip(new, states, strict=True))
         return [g.constant(True), *kept, g.select(running, new[0], 0)]
 
     *states, history = g.loop(count, initial, body)
+    if lengths:  # In ONNX Runtime, an empty sequence ends with zeros rather than its initial states.
+        states = [g.select(runs_at(g, 0, lengths), state, 0) for state in states]
     return [g.flip(history, 0) if backwards else history, *states]
 
 

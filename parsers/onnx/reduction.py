@@ -8,7 +8,8 @@ from armconv.errors import UnsupportedError
 from armconv.graph import Tensor
 from armconv.graph.shapes import normalize_axis
 from armconv.layers import Builder, CumSum, NonMaxSuppression, TopK
-from armconv.parsers.onnx.registry import constant_int, constant_ints, onnx_op
+from armconv.parsers.onnx.operands import constant_int, constant_ints
+from armconv.parsers.onnx.registry import onnx_op
 from armconv.parsers.onnx.tensors import FLOAT64
 
 Reduction: TypeAlias = Callable[[Builder, Tensor, Sequence[int]], Tensor]

@@ -2,7 +2,7 @@
 
 After the builder come the inputs, in order; an optional one defaults to None. An old opset's attribute may
 stand in for the input of the same name. Keyword-only parameters are the attributes, except for `outputs`,
-which receives the number of results that the node asks for.
+which receives the number of results that the node asks for, and `noise_stream`, a number that no other node gets.
 """
 
 import inspect
@@ -15,11 +15,9 @@ from typing import Any, Literal, TypeAlias, TypeVar, Union, get_args, get_origin
 
 import numpy as np
 
-from armconv import limits
-from armconv.errors import ModelError, ShapeError, UnsupportedError
-from armconv.graph import UNKNOWN, Array, Tensor
-from armconv.layers import Builder, Size
-from armconv.layers.checks import require_kind
+from armconv.errors import ModelError, UnsupportedError
+from armconv.graph import Array, Tensor
+from armconv.layers import Builder
 
 Ints: TypeAlias = tuple[int, ...]
 Floats: TypeAlias = tuple[float, ...]
@@ -47,6 +45,10 @@ class Handler:
     def _inputs(self) -> list[inspect.Parameter]:
         return [p for p in self._parameters.values() if p.kind is p.POSITIONAL_OR_KEYWORD]
 
+    @property
+    def makes_noise(self) -> bool:
+        return "noise_stream" in self._parameters
+
     def check(self, attributes: Mapping[str, object]) -> None:
         for name, value in attributes.items():
             parameter = self._parameters.get(name)
@@ -59,7 +61,7 @@ class Handler:
                 raise ModelError(f"attribute {name!r} has the wrong type")
 
     def __call__(
-        self, g: Builder, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], outputs: int
+        self, g: Builder, inputs: Sequence[Tensor | None], attributes: Mapping[str, Any], **context: int
     ) -> Sequence[Tensor]:
         positional = [*inputs, *[None] * (len(self._inputs) - len(inputs))]
         extra = positional[len(self._inputs) :]
@@ -72,8 +74,8 @@ class Handler:
                     positional[position] = g.constant(attributes[name])
                 if positional[position] is None and type(None) not in get_args(parameter.annotation):
                     raise ModelError(f"input {name!r} is missing")
-            elif name == "outputs":
-                keywords[name] = outputs
+            elif name in context:
+                keywords[name] = context[name]
             elif name in attributes:
                 keywords[name] = bool(attributes[name]) if parameter.annotation is bool else attributes[name]
             elif parameter.kind is parameter.KEYWORD_ONLY and parameter.default is parameter.empty:
@@ -112,37 +114,3 @@ def find_handler(domain: str, name: str, opset: int) -> Handler | None:
     """The newest handler at or below the opset."""
     handlers = (handler for handler in HANDLERS.get((domain, name), ()) if handler.since <= opset)
     return max(handlers, key=lambda handler: handler.since, default=None)
-
-
-def constant_of(x: Tensor, what: str) -> Array:
-    """The value of an input that decides the structure of the graph."""
-    if x.data is None:
-        raise UnsupportedError(f"{what} computed at run time")
-    return x.data
-
-
-def constant_ints(x: Tensor, what: str) -> list[int]:
-    require_kind(x, "iu", what)
-    return list(constant_of(x, what).ravel().tolist())
-
-
-def constant_int(x: Tensor, what: str) -> int:
-    values = constant_ints(x, what)
-    if len(values) != 1:
-        raise ShapeError(f"{what} must be one value, not {x.type}")
-    return values[0]
-
-
-def sizes_of(g: Builder, x: Tensor, count: int | None = None) -> list[Size]:
-    """The elements of a short integer vector: numbers where they are known, else scalars."""
-    require_kind(x, "iu", "a list of sizes")
-    length = x.type.size if x.type.size is not UNKNOWN else count
-    if length is None:
-        raise UnsupportedError("a list of sizes whose length is computed at run time")
-    if count is not None and length != count:
-        raise ShapeError(f"{count} values are needed, not {x.type}")
-    limits.PIECES.check(length, f"a list of {length} sizes")
-    if x.data is not None:
-        return list(x.data.ravel().tolist())
-    flat = g.reshape(g.vector(x), [length])
-    return [size if (size := g.gather(flat, i)).data is None else int(size.data) for i in range(length)]

@@ -10,7 +10,8 @@ from armconv.graph import FLOAT32, Tensor
 from armconv.graph.shapes import is_static, normalize_axes
 from armconv.layers import Builder, Resize
 from armconv.layers.resize import Coordinates, Nearest
-from armconv.parsers.onnx.registry import Ints, constant_ints, onnx_op
+from armconv.parsers.onnx.operands import constant_ints
+from armconv.parsers.onnx.registry import Ints, onnx_op
 
 
 def _resize(g: Builder, layer: Resize, x: Tensor, target: Tensor) -> Tensor:
@@ -32,15 +33,19 @@ def _resize(g: Builder, layer: Resize, x: Tensor, target: Tensor) -> Tensor:
 
 
 @onnx_op("Upsample", since=7)
-@onnx_op("Resize", since=10)
 def import_upsample(g: Builder, x: Tensor, scales: Tensor, *, mode: Literal["nearest", "linear"] = "nearest") -> Tensor:
-    scales = g.cast(scales, FLOAT32)
-    layer = Resize(tuple(range(x.rank)), mode, "asymmetric", "floor")
-    if mode == "nearest" and scales.data is not None and np.any(scales.data < 1):
-        # The opset does not say how to round; ONNX Runtime rounds up on the axes that shrink.
-        x = _resize(g, replace(layer, nearest="ceil"), x, g.binary("min", scales, 1))
+    return _resize(g, Resize(tuple(range(x.rank)), mode, "asymmetric", "floor"), x, g.cast(scales, FLOAT32))
+
+
+@onnx_op("Resize", since=10)
+def import_resize_10(
+    g: Builder, x: Tensor, scales: Tensor, *, mode: Literal["nearest", "linear"] = "nearest"
+) -> Tensor:
+    if mode == "nearest":  # The opset does not say how to round; ONNX Runtime rounds up on the axes that shrink.
+        shrinking = g.binary("min", g.cast(scales, FLOAT32), 1)
+        x = _resize(g, Resize(tuple(range(x.rank)), mode, "asymmetric", "ceil"), x, shrinking)
         scales = g.binary("max", scales, 1)
-    return _resize(g, layer, x, scales)
+    return import_upsample(g, x, scales, mode=mode)
 
 
 @onnx_op("Resize", since=11)

@@ -11,9 +11,9 @@ from armconv.errors import ShapeError
 from armconv.graph import INT64, Tensor
 from armconv.layers import BinaryOp, Builder, Size
 from armconv.layers.checks import require_rank
-from armconv.parsers.onnx.convolution import kernel_of, window_of
+from armconv.parsers.onnx.operands import arange, positions
 from armconv.parsers.onnx.registry import Ints, onnx_op
-from armconv.parsers.onnx.values import arange, positions
+from armconv.parsers.onnx.windows import kernel_of, window_of
 
 Taps: TypeAlias = list[tuple[Tensor, Tensor]]
 """Along one axis: the cells to read, as whole floats, each with its weight."""

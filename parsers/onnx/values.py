@@ -4,20 +4,10 @@ import numpy as np
 
 from armconv.errors import ModelError, ShapeError
 from armconv.graph import FLOAT32, INT64, Array, Tensor
-from armconv.graph.shapes import normalize_axis
-from armconv.layers import Builder, Range, ShapeOf, Size
-from armconv.parsers.onnx.registry import Floats, Ints, constant_of, onnx_op
+from armconv.layers import Builder, Range, ShapeOf
+from armconv.parsers.onnx.operands import constant_of, positions
+from armconv.parsers.onnx.registry import Floats, Ints, onnx_op
 from armconv.parsers.onnx.tensors import element_type
-
-
-def arange(g: Builder, count: Size) -> Tensor:
-    zero = g.constant(0, INT64)
-    return g.add(Range(), zero, g.like(count, zero), g.like(1, zero))
-
-
-def positions(g: Builder, x: Tensor, axis: int) -> Tensor:
-    """The indices along one axis, shaped to broadcast against `x`."""
-    return g.unsqueeze(arange(g, g.dim(x, axis)), range(1, x.rank - normalize_axis(axis, x.rank)))
 
 
 @onnx_op("Constant")

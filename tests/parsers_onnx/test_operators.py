@@ -19,6 +19,7 @@ CONSTANTS = {
     "sizes": np.int64([2, 4, 3, 11]),
     "low": np.int64([-100]),
     "lowest": np.int64([-(2**63)]),
+    "highest": np.int64([2**63 - 1]),
     "two": np.int64([2]),
     "back": np.int64([-1]),
     "picks": np.int64([[[[0, -1], [5, 2]]]]),
@@ -49,6 +50,7 @@ CONSTANTS = {
         (7, "y = Pad<pads=[0,0,1,-2,0,1,0,3], value=1.5>(x)"),
         (7, "y = Slice<starts=[1,-4], ends=[100,-1], axes=[0,3]>(x)"),
         (13, "y = Slice(x, low, lowest, two, back)"),
+        (13, "y = Slice(x, back, highest, two, back)"),
         (7, "a, y = Split<axis=1, split=[1,3]>(x)"),
         (18, "a, y = Split<axis=2, num_outputs=2>(x)"),
         (7, "a = Unsqueeze<axes=[0,3]>(x) y = Squeeze<axes=[3]>(a)"),
@@ -71,6 +73,23 @@ CONSTANTS = {
 )
 def test_operator(tmp_path, opset, nodes):
     assert_nodes_match(tmp_path, nodes, IMAGE, opset, **CONSTANTS)
+
+
+@pytest.mark.parametrize("window", ["pads=[1,1,1,1]", "pads=[2,0,0,1], dilations=[2,1], storage_order=1"])
+def test_padded_max_pool_points_at_the_first_of_equal_maxima(tmp_path, window):
+    text = f"(float[2,4,7,6] x) => (int64[n,c,h,w] i) {{ y, i = MaxPool<kernel_shape=[3,2], {window}>(x) }}"
+    assert_matches_runtime(tmp_path, model_of(text), x=np.maximum(IMAGE - 1, 0))
+
+
+def test_old_resize_by_scales_that_a_run_decides(tmp_path):
+    model = model_of("(float[2,4,7,6] x, float[4] scales) => (float[n,c,h,w] y) { y = Resize(x, scales) }", 10)
+    assert_matches_runtime(tmp_path, model, x=IMAGE, scales=CONSTANTS["scales"])
+
+
+def test_one_hot_has_the_type_of_its_values(tmp_path):
+    text = "(float[3] x) => (float16[3,2] y) { y = OneHot(x, two, values) }"
+    model = model_of(text, constants={"two": np.float32(2), "values": np.float16([0.5, 3])})
+    assert_matches_runtime(tmp_path, model, x=np.float32([1, 0, -1]))
 
 
 @pytest.mark.parametrize(
@@ -104,7 +123,7 @@ def test_roi_align(tmp_path, opset, mode, ratio):
 def test_recurrent(tmp_path, direction, lengths, op, gates, options, more):
     n = 1 + (direction == "bidirectional")
     constants = {"w": normal(n, gates * 4, 2), "r": normal(n, gates * 4, 4) / 2, "b": normal(n, gates * 8)}
-    constants |= {"h": normal(n, 3, 4), "peepholes": normal(n, 12), "lengths": np.int32([5, 1, 3])}
+    constants |= {"h": normal(n, 3, 4), "peepholes": normal(n, 12), "lengths": np.int32([5, 0, 3])}
     nodes = f'y, last = {op}<hidden_size=4, direction="{direction}"{options}>(x, w, r, b, {lengths}, h{more})'
     assert_nodes_match(tmp_path, nodes, normal(5, 3, 2), outputs=("y", "last"), **constants)
 
