@@ -115,7 +115,14 @@ def gelu(g: Builder, x: Tensor, *, approximate: bool = False) -> Tensor:
 
 @tflite_op("CAST")
 def cast(g: Builder, x: Tensor, *, output: TensorType) -> Tensor:
-    return g.cast(x, output.dtype)
+    """Floats saturate at the ends of an integer type."""
+    if x.dtype.kind != "f" or output.dtype.kind not in "iu":
+        return g.cast(x, output.dtype)
+    limits = np.iinfo(output.dtype)
+    y = g.cast(g.unary("clip", x, limits.min, limits.max), output.dtype)
+    if int(x.dtype.type(limits.max)) == limits.max:
+        return y
+    return g.select(g.binary("less_equal", limits.max, x), limits.max, y)  # As a float, the limit is one too high.
 
 
 @tflite_op("DEQUANTIZE")

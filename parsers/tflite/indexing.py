@@ -39,10 +39,8 @@ def gather(g: Builder, x: Tensor, indices: Tensor, *, axis: int = 0, batch_dims:
     starts = g.reshape(starts, [*batch, *[1] * (indices.rank - batch_dims)])
     rows = g.flatten(g.move_axis(x, axis, batch_dims), 0, batch_dims + 1)
     y = g.gather(rows, g.binary("add", g.cast(indices, INT64), starts))
-    skipped = range(indices.rank, indices.rank + axis - batch_dims)
-    return g.transpose(
-        y, [*range(batch_dims), *skipped, *range(batch_dims, indices.rank), *range(skipped.stop, y.rank)]
-    )
+    picked, skipped = range(batch_dims, indices.rank), range(indices.rank, indices.rank + axis - batch_dims)
+    return g.transpose(y, [*range(batch_dims), *skipped, *picked, *range(skipped.stop, y.rank)])
 
 
 @tflite_op("GATHER_ND", moves_data=True)

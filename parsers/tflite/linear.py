@@ -87,27 +87,35 @@ def depthwise_conv_2d(
 
 
 @tflite_op("CONV_3D")
-def conv_3d(g: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, **options: Any) -> Tensor:
+def conv_3d(
+    g: Builder, x: Tensor, weights: Tensor, bias: Tensor | None = None, *, activation: Activation, **geometry: Any
+) -> Tensor:
     weights = g.transpose(weights, (4, 0, 1, 2, 3))
-    layer = Conv(_window_3d(weights, options), activations=activations(options["activation"]))
-    return apply_float(g, layer, x, weights, bias)
+    return apply_float(g, Conv(_window_3d(weights, geometry), activations=activations(activation)), x, weights, bias)
 
 
 @tflite_op("CONV_3D_TRANSPOSE")
 def conv_3d_transpose(
-    g: Builder, shape: Tensor, weights: Tensor, x: Tensor, bias: Tensor | None = None, **options: Any
+    g: Builder,
+    shape: Tensor,
+    weights: Tensor,
+    x: Tensor,
+    bias: Tensor | None = None,
+    *,
+    activation: Activation,
+    **geometry: Any,
 ) -> Tensor:
     weights = g.transpose(weights, (3, 0, 1, 2, 4))
-    layer = ConvTranspose(_window_3d(weights, options), activations=activations(options["activation"]))
+    layer = ConvTranspose(_window_3d(weights, geometry), activations=activations(activation))
     return _undo_conv(g, layer, shape, (x, weights, bias), apply_float)
 
 
-def _window_3d(weights: Tensor, options: Mapping[str, Any]) -> Window:
-    if "stride_d" not in options:
-        raise ModelError("its options are missing")
-    strides = [options[f"stride_{axis}"] for axis in "dhw"]
-    dilations = [options[f"dilation_{axis}_factor"] for axis in "dhw"]
-    return window(_filter_shape(weights, 5)[1:-1], options["padding"], strides, dilations)
+def _window_3d(weights: Tensor, geometry: Mapping[str, Any]) -> Window:
+    if "stride_d" not in geometry:
+        raise ModelError("its options are those of another operator")
+    strides = [geometry[f"stride_{axis}"] for axis in "dhw"]
+    dilations = [geometry[f"dilation_{axis}_factor"] for axis in "dhw"]
+    return window(_filter_shape(weights, 5)[1:-1], geometry["padding"], strides, dilations)
 
 
 @tflite_op("TRANSPOSE_CONV")

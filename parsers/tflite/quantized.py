@@ -60,7 +60,7 @@ def dequantize(g: Builder, x: Tensor) -> Tensor:
 
 @tflite_op("CAST", quantized=True)
 def cast(g: Builder, x: Tensor, *, output: TensorType) -> Tensor:
-    return reinterpret(g, g.cast(x, output.dtype), output.quant)
+    return reinterpret(g, elementwise.cast(g, x, output=output), output.quant)
 
 
 @tflite_op(*_ARITHMETIC, quantized=True)
@@ -74,6 +74,8 @@ def arithmetic(
     activation: Activation = "NONE",
     pot_scale_int16: bool = False,
 ) -> Tensor:
+    if a.dtype.itemsize > 2:
+        return on_stored_integers(g, a, b, op=op, output=output, activation=activation)
     powers_of_two = all(math.frexp(scale_of(x))[0] == 0.5 for x in (a, b, output))
     if pot_scale_int16 and output.dtype == np.int16 and powers_of_two:  # Each operand is rounded on its own.
         aligned = requantization(output, rounding="half_away")
@@ -105,9 +107,12 @@ def prelu(g: Builder, x: Tensor, slope: Tensor, *, output: TensorType) -> Tensor
 
 
 @tflite_op("MAXIMUM", "MINIMUM", quantized=True)
-def extreme(g: Builder, a: Tensor, b: Tensor, *, op: Operator, output: TensorType) -> Tensor:
-    """LiteRT compares the stored integers, whatever their scales."""
-    return reinterpret(g, elementwise.binary(g, reinterpret(g, a, None), reinterpret(g, b, None), op=op), output.quant)
+def on_stored_integers(
+    g: Builder, a: Tensor, b: Tensor, *, op: Operator, output: TensorType, activation: Activation = "NONE"
+) -> Tensor:
+    """LiteRT ignores the scales here, as it does in arithmetic on 32 bits or more."""
+    y = elementwise.binary(g, reinterpret(g, a, None), reinterpret(g, b, None), op=op, activation=activation)
+    return reinterpret(g, y, output.quant)
 
 
 @tflite_op("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", quantized=True)
@@ -135,9 +140,8 @@ def concatenation(
             raise ShapeError(f"{x.type} and {output} must have the same quantisation")
         factor = scale_of(x) * (1 / scale_of(output))
         steps = Lookup.keys(x.dtype).astype(FLOAT32) * factor - quantization_of(x).zero_point * factor
-        return g.add(
-            Lookup(), x, g.constant(saturate(round_half_away(steps) + target.zero_point, x.dtype), quant=target)
-        )
+        table = saturate(round_half_away(steps) + target.zero_point, x.dtype)
+        return g.add(Lookup(), x, g.constant(table, quant=target))
 
     return g.concat([aligned(x) for x in parts], axis)
 
@@ -178,9 +182,8 @@ def squash(g: Builder, x: Tensor, *, op: Operator, output: TensorType) -> Tensor
 @tflite_op("RSQRT", quantized=True)
 def rsqrt(g: Builder, x: Tensor, *, output: TensorType) -> Tensor:
     if x.dtype == np.int16:
-        return _function(
-            g, x, lambda x: np.where(x > 0, 1 / np.sqrt(x).astype(FLOAT32), 32767 * scale_of(output)), output
-        )
+        highest = 32767 * scale_of(output)
+        return _function(g, x, lambda x: np.where(x > 0, 1 / np.sqrt(x).astype(FLOAT32), highest), output)
     return look_up(g, x, tables.rsqrt, output)
 
 

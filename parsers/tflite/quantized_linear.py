@@ -72,6 +72,9 @@ def _rounding(op: Operator, x: Tensor, bias: Tensor | None) -> Rounding:
 def _apply(op: Operator, g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     if x.dtype == FLOAT32:
         return _apply_hybrid(op, g, layer, x, weights, bias)
+    is_signed_filter = weights.dtype == np.int8 and not isinstance(layer, Dense)
+    if is_signed_filter and any(quantization_of(weights, "the filter").zero_points):
+        raise UnsupportedError("an int8 filter with a zero point, which LiteRT's kernels ignore")
     output = requantization(op.outputs[0].type, layer.activations, _rounding(op, x, bias))
     return g.add(QuantizedWeighted(replace(layer, activations=()), output), x, weights, integer_bias(g, bias, weights))
 

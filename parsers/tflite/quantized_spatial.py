@@ -14,7 +14,6 @@ from armconv.layers import (
     QuantizedAveragePool,
     QuantizedMean,
     QuantizedSoftmax,
-    Range,
     Requantization,
     Size,
 )
@@ -22,7 +21,7 @@ from armconv.layers.checks import require_rank
 from armconv.layers.quant_building import reinterpret, rescale, widen
 from armconv.parsers.tflite import spatial
 from armconv.parsers.tflite.model import Operator
-from armconv.parsers.tflite.options import Activation, Padding, activations, sizes, window
+from armconv.parsers.tflite.options import Activation, Padding, activations, positions, sizes, window
 from armconv.parsers.tflite.quantized import in_float, requantization, scale_of
 from armconv.parsers.tflite.quantized_tables import INT16, interpolated
 from armconv.parsers.tflite.reduction import reduced_axes
@@ -46,7 +45,7 @@ def pool_2d(
     filter_width: int,
     activation: Activation,
 ) -> Tensor:
-    """LiteRT pools the stored even where the scales on the two sides differ."""
+    """LiteRT pools the stored integers, even where the scales on the two sides differ."""
     geometry = window((filter_height, filter_width), padding, (stride_h, stride_w))
     layer = Pool("max", geometry) if op.code == "MAX_POOL_2D" else QuantizedAveragePool(geometry)
     y, target = reinterpret(g, g.add(layer, x), output.quant), requantization(output, activations(activation))
@@ -83,23 +82,22 @@ def resize_bilinear(
     for axis, count in enumerate(sizes(g, size, "the new size", 2), start=1):
         if isinstance(count, int) and count < 1:
             raise ShapeError(f"cannot resize an axis to {count}")
-        y = _blend(g, y, axis, _positions(g, g.dim(x, axis), count, align_corners, half_pixel_centers))
+        y = _blend(g, y, axis, _sample_points(g, g.dim(x, axis), count, align_corners, half_pixel_centers))
     return reinterpret(g, rescale(g, y, _FRACTION**-2, Requantization(x.dtype, None, "half_away")), output.quant)
 
 
-def _positions(g: Builder, size: Size, count: Size, align_corners: bool, half_pixel_centers: bool) -> Tensor:
+def _sample_points(g: Builder, size: Size, count: Size, align_corners: bool, half_pixel_centers: bool) -> Tensor:
     """Where each output lies in the input, in fractions of a cell."""
     cells, gaps = (g.binary("sub", length, int(align_corners)) for length in (size, count))
     step = g.binary("div", g.binary("add", g.binary("mul", cells, _FRACTION), g.binary("div", gaps, 2)), gaps)
-    indices = g.add(Range(), g.constant(0, INT64), g.like(count, step), g.constant(1, INT64))
     offset = g.binary("sub", g.binary("div", step, 2), _FRACTION // 2) if half_pixel_centers else 0
-    return g.binary("max", g.binary("add", g.binary("mul", indices, step), offset), 0)
+    return g.binary("max", g.binary("add", g.binary("mul", positions(g, count), step), offset), 0)
 
 
-def _blend(g: Builder, x: Tensor, axis: int, positions: Tensor) -> Tensor:
-    last, cell = g.size_op("sub", g.dim(x, axis), 1), g.binary("div", positions, _FRACTION)
+def _blend(g: Builder, x: Tensor, axis: int, points: Tensor) -> Tensor:
+    last, cell = g.size_op("sub", g.dim(x, axis), 1), g.binary("div", points, _FRACTION)
     low, high = (g.gather(x, g.binary("min", index, last), axis) for index in (cell, g.binary("add", cell, 1)))
-    weight = g.unsqueeze(g.cast(g.binary("mod", positions, _FRACTION), x.dtype), range(1, 4 - axis))
+    weight = g.unsqueeze(g.cast(g.binary("mod", points, _FRACTION), x.dtype), range(1, 4 - axis))
     return g.binary("add", g.binary("mul", low, g.binary("sub", _FRACTION, weight)), g.binary("mul", high, weight))
 
 

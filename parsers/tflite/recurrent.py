@@ -114,9 +114,8 @@ class Lstm:
         if peephole := self.peepholes[gate]:
             total = g.binary("add", total, g.binary("mul", cell, peephole))
         if self.norms[FORGET_GATE]:
-            total = g.add(
-                LayerNorm(1e-8), total, *require_present([self.norms[gate], self.biases[gate]], "layer norms")
-            )
+            gamma, beta = require_present([self.norms[gate], self.biases[gate]], "layer norms")
+            total = g.add(LayerNorm(1e-8), total, gamma, beta)
         return activate(g, total, self.activation) if gate == CELL_GATE else g.unary("sigmoid", total)
 
 
@@ -170,9 +169,8 @@ def _basic_lstm(g: Builder, x: Tensor, hidden: Tensor, weights: Tensor, bias: Te
     """One matrix holds all the weights, and the two scratch tensors are outputs."""
     joined = g.concat([x, hidden], 1)
     sums = _dense(g, joined, weights, bias)
-    parts = dict(
-        zip((INPUT_GATE, CELL_GATE, FORGET_GATE, OUTPUT_GATE), g.split(sums, 1, [g.dim(cell, 1)] * 4), strict=True)
-    )
+    order = INPUT_GATE, CELL_GATE, FORGET_GATE, OUTPUT_GATE
+    parts = dict(zip(order, g.split(sums, 1, [g.dim(cell, 1)] * 4), strict=True))
     states = Lstm.of([None] * 17, [], "TANH", 0, 0).update(g, parts, cell)
     return [*states, joined, sums, *states]
 

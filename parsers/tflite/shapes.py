@@ -1,7 +1,8 @@
 """Operators that read a shape, or make a tensor from one."""
 
-from armconv.graph import INT32, Tensor, TensorType
+from armconv.graph import INT32, INT64, Tensor, TensorType
 from armconv.layers import Builder, Range, ShapeOf
+from armconv.parsers.tflite.options import positions
 from armconv.parsers.tflite.registry import tflite_op
 
 
@@ -32,4 +33,8 @@ def zeros_like(g: Builder, x: Tensor) -> Tensor:
 
 @tflite_op("RANGE")
 def range_(g: Builder, start: Tensor, limit: Tensor, step: Tensor) -> Tensor:
-    return g.add(Range(), start, limit, step)
+    """LiteRT counts the values in their own precision, in which 0.3 / 0.1 is no more than 3."""
+    if start.dtype.kind != "f":
+        return g.add(Range(), start, limit, step)
+    count = g.cast(g.unary("ceil", g.binary("div", g.binary("sub", limit, start), step)), INT64)
+    return g.binary("add", g.binary("mul", g.cast(positions(g, count), start.dtype), step), start)

@@ -39,9 +39,8 @@ def decode(stored: Array, type: TensorType, sparsity: Sparsity | None, *, nibble
 
 def initial_value(type: TensorType) -> Array:
     """What LiteRT resets a variable to."""
-    return np.full(
-        _bounded_shape(type), type.quant.zero_point if type.quant and type.dtype == np.int8 else 0, type.dtype
-    )
+    zero = type.quant.zero_point if type.quant and type.dtype == np.int8 else 0
+    return np.full(_bounded_shape(type), zero, type.dtype)
 
 
 def _bounded_shape(type: TensorType) -> tuple[int, ...]:

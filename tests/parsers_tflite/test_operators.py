@@ -8,6 +8,7 @@ import pytest
 from ai_edge_litert.interpreter import OpResolverType
 from flatbuffers import flexbuffers
 
+from armconv.errors import UnsupportedError
 from armconv.parsers.tflite import supported_operators
 from tests.parsers_tflite.models import ACT, SAME, VALID, Model, Op, assert_matches_litert, const, feed, options, out
 from tests.support import assert_close, normal
@@ -57,6 +58,10 @@ def elementwise():
     yield Op("BITWISE_XOR", [WHOLE, DIVISORS], INT)
     yield Op("RIGHT_SHIFT", [WHOLE, ints(0, 2, -1, 40)], INT)
     yield from (Op("CAST", [x], [out(to)]) for x in (X, WHOLE, MASK) for to in (np.float32, np.int64, bool))
+    extremes = np.float32([-1.5, 0.9, 300, -300, 7e4, 2**31, 5e9, -5e9, 1e30, -np.inf])
+    yield from (Op("CAST", [extremes], [out(to)]) for to in (np.uint8, np.int8, np.int16, np.int32, np.uint32))
+    for code in ("ADD", "SUB", "MUL"):
+        yield Op(code, [feed(WHOLE, 0.5, 1), feed(DIVISORS, 0.25)], [out(np.int32, 0.1)], options(code.title()))
     yield Op("DEQUANTIZE", [X.astype(np.float16)], version=3)
     yield from (Op("SELECT", [condition, X, POSITIVE]) for condition in (MASK, np.array([False, True])))
     yield Op("SELECT_V2", [MASK[0, 0], X, Y])
@@ -197,6 +202,7 @@ def indexing():
         yield Op("UNIQUE", [values], outs(2, np.int32), options("Unique"))
     yield from (Op("FILL", [shape, feed(2.5)]) for shape in ([2, 3], ints(3, 1)))
     yield from (Op("RANGE", [feed(9), -2, -3], INT), Op("RANGE", [0.5, 3.0, 0.75]))
+    yield from (Op("RANGE", [0.0, limit, 0.1]) for limit in (0.3, 0.6, feed(0.3)))
     yield Op("BROADCAST_ARGS", [ints(3, 1, 2), [4, 1]], INT)
 
 
@@ -251,6 +257,18 @@ def test_local_response_normalization(tmp_path):
     response = options("LocalResponseNormalization", radius=1, bias=2.0, alpha=0.3, beta=0.6)
     model = Model([Op("LOCAL_RESPONSE_NORMALIZATION", [IMAGE], options=response)])
     assert_close(model.run(tmp_path)[0], model.reference(kernels=OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES)[0])
+
+
+def test_what_litert_would_ignore_is_refused(tmp_path):
+    steps = {"strideH": 1, "strideW": 1}
+    squashing = options("Conv3D", strideD=1, fusedActivationFunction=ACT.TANH, **steps)
+    with pytest.raises(UnsupportedError, match="activation 'TANH'"):
+        Model([Op("CONV_3D", [IMAGE[None], weights(1, 1, 1, 4, 2)], options=squashing)]).parse(tmp_path)
+    shifted = const(np.ones((1, 2, 2, 4), np.int8), 0.5, 3)
+    with pytest.raises(UnsupportedError, match="filter with a zero point"):
+        Model([Op("DEPTHWISE_CONV_2D", [BYTES, shifted], SAME_BYTES, options("DepthwiseConv2D", **steps))]).parse(
+            tmp_path
+        )
 
 
 def test_every_operator_is_tested():
