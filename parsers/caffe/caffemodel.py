@@ -57,7 +57,7 @@ def read_blobs(path: Path) -> dict[str, list[Array]]:
     try:
         net = _net_class().FromString(memoryview(content))
     except message.DecodeError as error:
-        raise ModelError("the file is truncated, damaged or not a .caffemodel") from error
+        raise ModelError("the file is truncated, damaged or not a .caffemodel; download it again") from error
     if not (net.layer or net.layers):
         raise ModelError("the file holds no layers, so it is not a .caffemodel")
     if any(layer.HasField("v0_layer") for layer in net.layers):
@@ -67,6 +67,8 @@ def read_blobs(path: Path) -> dict[str, list[Array]]:
         if layer.blobs:
             name = layer.name.decode(errors="replace")
             with located(f"layer {name!r}"):
+                if name in blobs:
+                    raise ModelError("two layers have weights under this name; give each its own name")
                 blobs[name] = [_array(blob) for blob in layer.blobs]
     return blobs
 

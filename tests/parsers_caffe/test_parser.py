@@ -77,6 +77,19 @@ def test_lstm_resets_where_the_flag_is_zero(run):
     assert_close(run(text, {"LSTM": blobs}, {"x": x, "c": flags})["y"], np.stack(expected))
 
 
+def test_rnn_takes_a_static_input_and_exposes_its_state(run):
+    inputs = {"x": normal(3, 2, 5), "c": np.float32([[1, 0], [1, 1], [0, 1]]), "s": normal(2, 3), "h": normal(1, 2, 4)}
+    blobs = [normal(4, 5), normal(4), normal(4, 3), normal(4, 4), normal(4, 4), normal(4)]
+    hidden, expected = inputs["h"][0], []
+    for step, flag in zip(inputs["x"], inputs["c"][..., None], strict=True):
+        hidden = np.tanh(step @ blobs[0].T + blobs[1] + inputs["s"] @ blobs[2].T + flag * hidden @ blobs[3].T)
+        expected.append(np.tanh(hidden @ blobs[4].T + blobs[5]))
+    text = layer("RNN", "recurrent_param { num_output: 4 expose_hidden: true }", "xcsh", "yz")
+    outputs = run(text, {"RNN": blobs}, inputs)
+    assert_close(outputs["y"], np.stack(expected))
+    assert_close(outputs["z"], hidden[None])
+
+
 def test_an_in_place_layer_writes_through_a_view(run):
     text = layer("Flatten", tops="f") + layer("ReLU", "", "f", "f") + layer("Dropout")
     assert_close(run(text)["y"], np.maximum(X, 0))
@@ -116,6 +129,12 @@ def test_random_fillers_are_seeded_and_warned_of(run):
 def test_bad_nets_name_the_cause(run, text, blobs, cause):
     with pytest.raises(ModelError, match=cause):
         run(text, blobs)
+
+
+def test_two_layers_with_weights_cannot_share_a_name(run, tmp_path):
+    (tmp_path / "net.caffemodel").write_bytes(b"".join(encode_caffemodel({"PReLU": [slope]}) for slope in normal(2, 4)))
+    with pytest.raises(ModelError, match="two layers have weights under this name"):
+        run(layer("PReLU", tops="a") + layer("PReLU", bottoms="a"))
 
 
 def test_a_prototxt_saved_on_windows_is_found_from_its_weights(tmp_path):
