@@ -53,7 +53,8 @@ class UnsupportedOperatorsError(UnsupportedError):
 
     def __init__(self, nodes: Mapping[str, Sequence[str]]) -> None:
         self.nodes = dict(nodes)
-        lines = (f"\n  {what}: {', '.join(map(repr, names))}" for what, names in nodes.items())
+        gap = "\n  " if len(nodes) > 1 else " "
+        lines = (f"{gap}{what}: {', '.join(map(repr, names))}" for what, names in nodes.items())
         super().__init__(f"unsupported operators; --output-name can cut the model before them:{''.join(lines)}")
 
 

@@ -56,9 +56,11 @@ def _identity(path: Path) -> object:
 def map_file(path: Path) -> mmap.mmap:
     """The file's content, read-only, paged in as it is touched."""
     try:
+        if path.is_fifo():  # Opening one could wait for ever.
+            raise ModelError("it is a pipe; save it to a file")
         with path.open("rb") as file:
             if not os.fstat(file.fileno()).st_size:
-                raise ModelError("the file is empty")
+                raise ModelError("the file is empty; download or export it again")
             return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
     except OSError as error:
         raise ModelError(f"cannot read the file: {error.strerror}") from error

@@ -19,6 +19,9 @@ _FOREIGN = {
     rb"version https://git-lfs": "a Git LFS pointer, not the file itself; fetch that with `git lfs pull`",
     rb"/annex/objects/": "a git-annex pointer, not the file itself; fetch that with `git annex get`",
     rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|!--|html|head|body|\?xml)": "a web page or XML; download the raw model again",
+    rb'\s*\{\s*"': "JSON, such as a server's error or a model's settings; give the model file itself",
+    rb"(\xff\xfe|\xfe\xff\0)([\t-~]\0){4}": "UTF-16 text; save it as UTF-8",
+    rb"[^\0-\x08]*?(?m:^)base_lr\s*:": "a Caffe solver, which only trains; give the net's own .prototxt",
     _ZIP + rb".{26,300}data\.pkl": _FROM_PYTORCH,
     _ZIP + rb".{26}(metadata|config)\.json": f"a Keras checkpoint; {_FROM_KERAS}",
     _ZIP + rb".{26,300}\.npy": "a NumPy .npz file, which holds tensors; give it to `armconv run` with -i",
@@ -48,7 +51,7 @@ def source_format(path: Path) -> SourceFormat:
         if format.matches(head):
             return format
     titles = ", ".join(format.title for format in SOURCE_FORMATS)
-    raise ModelError(f"it is not a model in any format that armconv reads ({titles} or .acnn)")
+    raise ModelError(f"it is not a model in any format that armconv reads ({titles} or .acnn); check the download")
 
 
 def refuse_foreign(path: Path) -> None:

@@ -42,7 +42,7 @@ class Request:
             if name not in tensors:
                 raise InputError(f"the model has no tensor {name!r}; its outputs are {_listed(declared)}")
         if not (self.outputs or declared):
-            raise ModelError("the model has no outputs")
+            raise ModelError("the model has no outputs, so it is damaged; download or export it again")
         return list(self.outputs or declared)
 
 

@@ -69,11 +69,16 @@ def wants_traceback() -> bool:
 
 
 def _publish(report: Report, json_file: Path | None) -> int:
-    if json_file == Path("-"):
-        click.echo(_json(report), nl=False)
-        return report.exit_code
-    for line in report.lines:
-        echo(line)
+    try:
+        if json_file == Path("-"):
+            click.echo(_json(report), nl=False)
+            return report.exit_code
+        for line in report.lines:
+            echo(line)
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        raise ModelError(f"cannot write to stdout: {error.strerror}") from error
     if json_file:
         write_text(json_file, _json(report))
     return report.exit_code

@@ -20,7 +20,7 @@ _KIND_BY_EXTENSION = {
     **dict.fromkeys((".txt", ".csv", ".tsv"), "text"),
     ".pb": "onnx",
 }
-_KIND_BY_CONTENT = {rb"\x93NUMPY|PK": "numpy", rb"(\xef\xbb\xbf)?(#.*\n|[-+\d\s.,;eE])+\Z": "text"}
+_KIND_BY_CONTENT = {rb"\x93NUMPY|PK": "numpy", rb"(\xef\xbb\xbf)?(#.*+|[-+\d\s.,;eE])+\Z": "text"}
 
 
 class _Source(NamedTuple):
@@ -136,6 +136,8 @@ def reading(path: Path) -> Iterator[None]:
 
 
 def _kind(path: Path) -> str:
+    if path.is_fifo():  # It would lose the bytes read here.
+        raise InputError("it is a pipe; save it to a file")
     with path.open("rb") as file:
         head = file.read(256)
     if not head:

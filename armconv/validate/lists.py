@@ -20,6 +20,7 @@ from armconv.validate.job import Job
 
 MODEL_SUFFIXES = (".onnx", ".tflite", ".prototxt", ".armnn")
 
+_LIST_START = rb"(\xef\xbb\xbf)?(\s|#.*+)*+\[(defaults|\[model\])\]"
 _KINDS: dict[str, Any] = {field.name: field.type for field in dataclasses.fields(Job)}
 _KIND_NAMES = {str: "text", bool: "true or false", int: "a whole number", float: "a number"}
 _PREFIXES = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
@@ -35,7 +36,10 @@ def parse_amount(text: str) -> int:
 
 
 def is_list(path: Path) -> bool:
-    return path.suffix.lower() == ".toml" or path.is_dir()
+    if path.suffix or not path.is_file():
+        return path.suffix.lower() == ".toml" or path.is_dir()
+    with reading(path), path.open("rb") as file:
+        return re.match(_LIST_START, file.read(1 << 16)) is not None
 
 
 def read_list(base: Job) -> list[Job]:

@@ -61,7 +61,10 @@ class Network:
 
 def read_network(path: Path) -> Network:
     with map_file(path) as content:
-        root = decode(schema.SerializedGraph, memoryview(content[:]))
+        try:
+            root = decode(schema.SerializedGraph, memoryview(content[:]))
+        except ModelError as error:
+            raise ModelError("the file is truncated or damaged; download or export it again") from error
     layers = sorted((_layer(entry.layer) for entry in root.layers), key=lambda layer: layer.index)
     if [layer.index for layer in layers] != list(range(len(layers))):
         raise ModelError("its layers are not numbered one by one")

@@ -86,7 +86,8 @@ class Weights:
         else:
             raise ModelError(f"the weights file has {len(own)} blobs for this layer, which needs more")
         if _significant(blob.shape) != _significant(shape):
-            raise ModelError(f"blob {index} is {list(blob.shape)} in the weights, but the net needs {list(shape)}")
+            misfit = f"blob {index} is {list(blob.shape)} in the weights, but the net needs {list(shape)}"
+            raise ModelError(f"{misfit}; check the input shape, and that the two files belong together")
         return blob.reshape(shape)
 
     def require_all_read(self, layer: LayerSpec, count: int) -> None:

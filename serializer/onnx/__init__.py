@@ -19,6 +19,6 @@ def write_onnx(path: Path, graph: Graph) -> None:
     """Layers that ONNX has channels-first go between transposes, which then cancel as they do for a parser."""
     channels_first = translate(graph, LAYOUT_RULES)
     optimize(channels_first, _CANCEL_TRANSPOSES)
-    content = serialize(translate(channels_first, RULES), path.stem)
+    content = serialize(translate(channels_first, RULES), path.stem.encode(errors="replace").decode())
     with replacing(path) as file:
         file.write(content)

@@ -37,6 +37,9 @@ BAD_FILES = {
     "Keras": zipped("metadata.json"),
     "HDF5": b"\x89HDF\r\n\x1a\n" + bytes(40),
     "safetensors": (20).to_bytes(8, "little") + b'{"__metadata__":{}} ',
+    "JSON": b'{"error":"Entry not found"}',
+    "save it as UTF-8": 'input: "x"'.encode("utf-16"),
+    "solver": b'net: "train.prototxt"\nbase_lr: 0.01\n',
     "not a model": b"hello",
 }
 
