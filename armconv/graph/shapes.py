@@ -20,12 +20,8 @@ class Unknown(Enum):
     def _absorb(self, _: object = None) -> "Unknown":
         return self
 
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __floordiv__ = __rfloordiv__ = __mod__ = __rmod__ = (
-        _absorb
-    )
-
-    def __neg__(self) -> "Unknown":
-        return self
+    __add__ = __sub__ = __mul__ = __floordiv__ = __mod__ = __neg__ = _absorb
+    __radd__ = __rsub__ = __rmul__ = __rfloordiv__ = __rmod__ = __add__
 
     def __repr__(self) -> str:
         return "?"
@@ -72,7 +68,8 @@ def broadcast(*shapes: Sequence[Dim]) -> Shape:
         sizes = set(dims) - {1, UNKNOWN}
         if len(sizes) > 1:
             raise ShapeError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast")
-        result.append(sizes.pop() if sizes else UNKNOWN if UNKNOWN in dims else 1)
+        otherwise = UNKNOWN if UNKNOWN in dims else 1
+        result.append(sizes.pop() if sizes else otherwise)
     return tuple(reversed(result))
 
 

@@ -7,7 +7,7 @@ from weakref import WeakSet
 from armconv import limits
 from armconv.graph import UNKNOWN, Layer, Tensor, TensorType
 from armconv.layers.linear import MatMul, Weighted
-from armconv.layers.quant_linear import QuantizedWeighted
+from armconv.layers.quant_linear import unwrapped
 
 _NEGLIGIBLE = 1 << 12
 """Work this small is always done, so shape arithmetic never stops folding."""
@@ -60,7 +60,7 @@ class Budget:
 
 def _effort(layer: Layer, inputs: Sequence[Tensor], size: int) -> int:
     """An upper estimate for the layers that do more than constant work for each of their `size` results."""
-    layer = layer.layer if isinstance(layer, QuantizedWeighted) else layer
+    layer = unwrapped(layer)
     window = getattr(layer, "window", None)
     if not (window or isinstance(layer, Weighted | MatMul)):
         return 0

@@ -1,7 +1,11 @@
 """Checks that shape rules share."""
 
 from armconv.errors import ShapeError
-from armconv.graph import UNKNOWN, Shape, Tensor
+from armconv.graph import UNKNOWN, Shape, Tensor, UnknownRankError
+from armconv.graph.shapes import unify
+
+LONGEST_SHAPE = 64
+"""How many values a tensor of sizes, bounds or pads may hold: two for each axis."""
 
 
 def require_rank(x: Tensor, rank: int, what: str = "the input") -> Shape:
@@ -36,12 +40,19 @@ def require_per_tensor(x: Tensor) -> None:
         raise ShapeError(f"{x.type} is quantised per axis and cannot be rearranged")
 
 
+def require_bias_per_filter(weights: Tensor, bias: Tensor) -> None:
+    (biases,) = require_rank(bias, 1, "the bias")
+    unify(weights.shape[0] if weights.rank else 0, biases, "filters and biases")
+
+
 def index_vector(x: Tensor, what: str, length: int | None = None) -> Shape:
     """What is known of the values of a short integer tensor, such as a shape."""
     require_kind(x, "iu", what)
     size = x.type.size
     if size is UNKNOWN:
-        return x.type.with_shape(None if length is None else (UNKNOWN,) * length).shape
-    if size > 64 or (length is not None and size != length):
+        if length is None:
+            raise UnknownRankError(f"the length of {what} is not known before a run; fix it with --input-shape")
+        return (UNKNOWN,) * length
+    if size > LONGEST_SHAPE or (length is not None and size != length):
         raise ShapeError(f"{what} has {size} values" + ("" if length is None else f", but needs {length}"))
     return tuple(x.known_values().ravel())

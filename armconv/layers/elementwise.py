@@ -45,7 +45,13 @@ def _clip(x: Array, low: float, high: float) -> Any:
 
 
 def _saturated(bound: float, dtype: DType) -> Any:
-    return dtype.type(bound if dtype.kind == "f" else min(max(int(bound), np.iinfo(dtype).min), np.iinfo(dtype).max))
+    if dtype.kind == "f":
+        return dtype.type(bound)
+    return dtype.type(int(min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max)))
+
+
+def _leaky(x: Array, slope: Array | float) -> Any:
+    return np.where(x < 0, x * slope, x)
 
 
 def _divide(a: Array, b: Array) -> Any:
@@ -92,11 +98,12 @@ _PLAIN: dict[str, Callable[[Array], Any]] = {
 }
 _PARAMETRIC: dict[str, Callable[[Array, float, float], Any]] = {
     "clip": _clip,
-    "leaky_relu": lambda x, slope, _: np.where(x < 0, x * slope, x),
+    "leaky_relu": lambda x, slope, _: _leaky(x, slope),
     "elu": lambda x, alpha, _: np.where(x < 0, alpha * np.expm1(x), x),
     "hard_sigmoid": lambda x, slope, offset: np.clip(x * slope + offset, 0, 1),
 }
 _UNARY_KINDS = {"abs": "iuf", "neg": "if", "sign": "iuf", "clip": "iuf", "not": "biu"}
+"""NumPy's letters for the element types that a function takes. Those not listed take floats."""
 
 _BINARY: dict[str, tuple[Callable[[Array, Array], Any], str]] = {
     "add": (np.add, "iuf"),
@@ -109,7 +116,7 @@ _BINARY: dict[str, tuple[Callable[[Array, Array], Any], str]] = {
     "pow": (_power, "iuf"),
     "min": (np.minimum, "iuf"),
     "max": (np.maximum, "iuf"),
-    "prelu": (lambda x, slope: np.where(x < 0, x * slope, x), "iuf"),
+    "prelu": (_leaky, "iuf"),
     "atan2": (np.arctan2, "f"),
     "equal": (np.equal, "biuf"),
     "less": (np.less, "biuf"),

@@ -8,11 +8,10 @@ from numpy.typing import ArrayLike, DTypeLike
 from armconv.errors import located
 from armconv.graph import UNKNOWN, Array, Graph, Layer, Node, Origin, Quantization, Tensor, TensorType
 from armconv.layers.budget import Budget
+from armconv.layers.checks import LONGEST_SHAPE
 from armconv.layers.control import If, Loop
 from armconv.layers.movement import ShapeOf, Transpose
 from armconv.layers.quant_conversion import Reinterpret
-
-_LONGEST_SHAPE = 64
 
 
 class GraphBuilder:
@@ -147,7 +146,7 @@ def _propagate(layer: Layer, inputs: Sequence[Tensor], output: TensorType) -> Ar
     if output.dtype.kind != "i" or output.dtype.itemsize < 4 or all(x.partial is None for x in inputs):
         return None
     sizes = [output.size, *(x.type.size for x in inputs)]
-    return layer.propagate(*inputs) if all(size is not UNKNOWN and size <= _LONGEST_SHAPE for size in sizes) else None
+    return layer.propagate(*inputs) if all(size is not UNKNOWN and size <= LONGEST_SHAPE for size in sizes) else None
 
 
 def _before_transpose(origin: Origin, permutation: tuple[int, ...]) -> Origin:

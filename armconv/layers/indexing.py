@@ -5,17 +5,21 @@ from typing import Literal
 
 import numpy as np
 
-from armconv.errors import InputError, ShapeError
-from armconv.graph import INT64, UNKNOWN, Array, Layer, Shape, Tensor, TensorType, UnknownRankError
+from armconv.errors import Error, InputError, ShapeError
+from armconv.graph import INT64, UNKNOWN, Array, Dim, Layer, Shape, Tensor, TensorType, UnknownRankError
 from armconv.graph.shapes import normalize_axis
 from armconv.layers.checks import require_kind, require_per_tensor, require_same_dtype
 from armconv.layers.movement import Movement
 
 
+def _require_in_range(indices: Array, size: Dim, error: type[Error]) -> None:
+    """A constant index out of range is the model's fault, and one that a run computes is the input's."""
+    if size is not UNKNOWN and (outside := indices[(indices < -size) | (indices >= size)]).size:
+        raise error(f"index {outside[0]} is out of range for an axis of size {size}")
+
+
 def _checked(indices: Array, size: int) -> Array:
-    outside = indices[(indices < -size) | (indices >= size)]
-    if outside.size:
-        raise InputError(f"index {outside[0]} is out of range for an axis of size {size}")
+    _require_in_range(indices, size, InputError)
     return indices.astype(np.intp, copy=False)
 
 
@@ -32,6 +36,9 @@ def _picked_shape(x: Tensor, indices: Tensor) -> Shape:
         raise UnknownRankError("the number of indexed axes is not known before a run")
     if not 1 <= depth <= x.rank:
         raise ShapeError(f"{depth} indices cannot address {x.type}")
+    if indices.data is not None:
+        for axis in range(depth):
+            _require_in_range(indices.data[..., axis], x.shape[axis], ShapeError)
     return (*indices.shape[:-1], *x.shape[depth:])
 
 
@@ -45,9 +52,8 @@ class Gather(Movement):
         require_per_tensor(x)
         require_kind(indices, "iu", "the indices")
         axis = normalize_axis(self.axis, x.rank)
-        size = x.shape[axis]
-        if indices.data is not None and size is not UNKNOWN and np.any((indices.data < -size) | (indices.data >= size)):
-            raise ShapeError(f"a constant index is out of range for an axis of size {size}")
+        if indices.data is not None:
+            _require_in_range(indices.data, x.shape[axis], ShapeError)
         return x.type.with_shape((*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
 
     def evaluate(self, x: Array, indices: Array) -> Array:

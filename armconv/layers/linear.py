@@ -7,8 +7,8 @@ import numpy as np
 
 from armconv.errors import ShapeError
 from armconv.graph import UNKNOWN, Array, Dim, Layer, Shape, Tensor, TensorType
-from armconv.graph.shapes import broadcast, differ, unify
-from armconv.layers.checks import require_kind, require_rank, require_same_dtype
+from armconv.graph.shapes import broadcast, differ
+from armconv.layers.checks import require_bias_per_filter, require_kind, require_rank, require_same_dtype
 from armconv.layers.elementwise import Unary
 from armconv.layers.window import Window
 
@@ -32,11 +32,13 @@ class Weighted(Layer):
     def infer(self, x: Tensor, weights: Tensor, bias: Tensor) -> TensorType:
         require_kind(x, "iuf")
         require_same_dtype(x, weights, bias)
-        unify(weights.shape[0] if weights.rank else 0, require_rank(bias, 1, "the bias")[0], "filters and biases")
+        require_bias_per_filter(weights, bias)
         return x.type.with_shape(self.output_shape(x, weights))
 
     def evaluate(self, x: Array, weights: Array, bias: Array) -> Array:
-        y: Array = self.products(x, weights) + bias
+        return self.activate(self.products(x, weights) + bias)
+
+    def activate(self, y: Array) -> Array:
         for activation in self.activations:
             y = activation.evaluate(y)
         return y

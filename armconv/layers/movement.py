@@ -44,7 +44,8 @@ class Reshape(Movement):
         want = product(size for axis, size in enumerate(target) if axis not in copied and size != -1)
         if -1 in target and (want == 0 or differ(have % want, 0)):
             raise problem
-        shape = tuple(source[a] if a in copied else have // want if n == -1 else n for a, n in enumerate(target))
+        solved = (have // want if size == -1 else size for size in target)
+        shape = tuple(source[axis] if axis in copied else size for axis, size in enumerate(solved))
         if differ(product(source), product(shape)):
             raise problem
         return shape
@@ -169,6 +170,8 @@ class Pad(Layer):
         shape = [size + amounts[2 * axis] + amounts[2 * axis + 1] for axis, size in enumerate(x.shape)]
         if any(size is not UNKNOWN and size < 0 for size in shape):
             raise ShapeError(f"padding {list(amounts)} removes more than all of {x.type}")
+        if self.mode != "constant" and any(map(_extends_nothing, x.shape, amounts[::2], amounts[1::2])):
+            raise ShapeError(f"{self.mode} padding {list(amounts)} has no cells of {x.type} to repeat")
         return x.type.with_shape(shape)
 
     def evaluate(self, x: Array, widths: Array, fill: Array) -> Array:
@@ -178,6 +181,13 @@ class Pad(Layer):
         if self.mode == "constant":
             return _cropped(np.pad(x, np.maximum(pairs, 0), constant_values=fill), pairs)
         return np.pad(_cropped(x, pairs), np.maximum(pairs, 0), self.mode)
+
+
+def _extends_nothing(size: Dim, before: Dim, after: Dim) -> bool:
+    """Whether an axis is padded although it is empty, or cropped to nothing."""
+    if size is UNKNOWN or before is UNKNOWN or after is UNKNOWN:
+        return False
+    return max(before, after) > 0 and size + min(before, after, 0) <= 0
 
 
 def _cropped(x: Array, pairs: Array) -> Array:
@@ -198,7 +208,7 @@ class Concat(Layer):
         shape = with_dim(first.shape, self.axis, UNKNOWN)
         total: Dim = 0
         for part in parts:
-            first.type.join(part.type)
+            first.type.join(part.type)  # Raises if their element types or quantisations differ.
             sizes = require_rank(part, len(shape), "a part")
             total += sizes[self.axis]
             others = zip(shape, with_dim(sizes, self.axis, UNKNOWN), strict=True)
@@ -241,4 +251,6 @@ class Range(Layer):
     def _count(start: Array, limit: Array, step: Array) -> int:
         if any(x.size != 1 or not np.isfinite(x) for x in (start, limit, step)) or step == 0:
             raise ShapeError(f"there is no range from {start} to {limit} in steps of {step}")
-        return max(0, int(np.ceil((limit.item() - start.item()) / step.item())))
+        if start.dtype.kind == "f":
+            return max(0, int(np.ceil((limit.item() - start.item()) / step.item())))
+        return max(0, -((int(start.item()) - int(limit.item())) // int(step.item())))

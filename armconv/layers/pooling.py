@@ -10,6 +10,7 @@ import numpy as np
 from armconv import limits
 from armconv.graph import Array, Layer, Tensor, TensorType
 from armconv.layers.checks import require_kind, require_per_tensor, require_rank
+from armconv.layers.reduction import value_range
 from armconv.layers.window import Window
 
 
@@ -51,7 +52,14 @@ class Pool(Layer):
 
     def evaluate(self, x: Array) -> Array:
         if self.op == "max":
-            lowest = np.finfo(x.dtype).min if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-            return reduce(np.maximum, (cells for _, cells in self.window.taps(x, lowest)))
+            return self._maxima(x)
         total = reduce(np.add, (cells for _, cells in self.window.taps(x, 0)))
         return np.asarray(total / self.divisors(x.shape[1:-1]).astype(x.dtype))
+
+    def _maxima(self, x: Array) -> Array:
+        lowest, _ = value_range(x.dtype)
+        y: Array = reduce(np.maximum, (cells for _, cells in self.window.taps(x, lowest)))
+        if x.dtype.kind != "f":
+            return y
+        has_cells = reduce(np.logical_and.outer, [self.counts(*axis) > 0 for axis in enumerate(x.shape[1:-1])])
+        return np.where(has_cells[..., None], y, np.finfo(x.dtype).min)

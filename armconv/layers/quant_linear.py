@@ -8,8 +8,7 @@ import numpy as np
 
 from armconv.errors import ShapeError, UnsupportedError
 from armconv.graph import FLOAT32, INT32, Array, Layer, Quantization, Tensor, TensorType
-from armconv.graph.shapes import unify
-from armconv.layers.checks import require_kind, require_per_tensor, require_rank
+from armconv.layers.checks import require_bias_per_filter, require_kind, require_per_tensor
 from armconv.layers.linear import Weighted
 from armconv.layers.quant_conversion import centered, quantization_of
 from armconv.layers.quant_rounding import Requantization
@@ -46,7 +45,7 @@ class QuantizedWeighted(Layer):
             raise ShapeError(f"the bias cannot be {bias.type}")
         if self.layer.activations and self.output != "float":
             raise ShapeError("only a float output can have float activations")
-        unify(weights.shape[0] if weights.rank else 0, require_rank(bias, 1, "the bias")[0], "filters and biases")
+        require_bias_per_filter(weights, bias)
         return self.infer_unranked().with_shape(self.layer.output_shape(x, weights))
 
     def _check_live(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> None:
@@ -89,6 +88,9 @@ class QuantizedWeighted(Layer):
         y: Array = sums.astype(np.float32) * self.scales(x_quant, weight_quant)
         if bias.dtype.kind == "f":
             y += bias
-        for activation in self.layer.activations:
-            y = activation.evaluate(y)
-        return y
+        return self.layer.activate(y)
+
+
+def unwrapped(layer: Layer) -> Layer:
+    """The float layer that a QuantizedWeighted stands for, or else the layer itself."""
+    return layer.layer if isinstance(layer, QuantizedWeighted) else layer

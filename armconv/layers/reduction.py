@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from armconv.errors import ShapeError
-from armconv.graph import INT64, UNKNOWN, Array, Layer, Tensor, TensorType
+from armconv.graph import INT64, UNKNOWN, Array, DType, Layer, Tensor, TensorType
 from armconv.graph.shapes import normalize_axes, normalize_axis, with_dim
 from armconv.layers.checks import index_vector, require_kind, require_per_tensor
 from armconv.layers.elementwise import Binary
@@ -35,7 +35,7 @@ class Reduce(Layer):
 
     def evaluate(self, x: Array) -> Array:
         if self.op in ("max", "min"):
-            low, high = {"f": (-np.inf, np.inf), "b": (False, True)}.get(x.dtype.kind) or _integer_range(x)
+            low, high = value_range(x.dtype)
             extreme, initial = (np.maximum, low) if self.op == "max" else (np.minimum, high)
             return np.asarray(extreme.reduce(x, self.axes, keepdims=True, initial=initial))
         # Strided sums are not pairwise in NumPy, so float32 would lose digits on large images.
@@ -46,8 +46,11 @@ class Reduce(Layer):
         return total.astype(x.dtype)
 
 
-def _integer_range(x: Array) -> tuple[int, int]:
-    return np.iinfo(x.dtype).min, np.iinfo(x.dtype).max
+def value_range(dtype: DType) -> tuple[float, float]:
+    """The lowest and the highest value of a type, which for floats are infinite."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype.kind == "b" else (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)

@@ -116,6 +116,8 @@ class Resize(Layer):
 def _resized(size: Dim, amount: Dim | float) -> Dim:
     if amount is UNKNOWN:
         return UNKNOWN
+    if isinstance(amount, int) and amount == 0 and size in (0, UNKNOWN):
+        return 0  # An empty batch stays empty.
     if not 0 < amount < math.inf or size == 0:
         raise ShapeError(f"cannot resize an axis of size {size} by or to {amount}")
     if isinstance(amount, int):

@@ -42,9 +42,14 @@ class Window:
         rounding: Rounding = "floor",
     ) -> "Window":
         ones = (1,) * len(kernel)
-        sizes = (tuple(map(int, values)) for values in (kernel, strides or ones, dilations or ones))
-        pairs = tuple((int(before), int(after)) for before, after in pads or [(0, 0)] * len(kernel))
-        return cls(next(sizes), next(sizes), next(sizes), pairs, padding, rounding)
+        return cls(
+            kernel=tuple(map(int, kernel)),
+            strides=tuple(map(int, strides or ones)),
+            dilations=tuple(map(int, dilations or ones)),
+            pads=tuple((int(before), int(after)) for before, after in pads or [(0, 0)] * len(kernel)),
+            padding=padding,
+            rounding=rounding,
+        )
 
     def __post_init__(self) -> None:
         if not self.kernel or {len(self.strides), len(self.dilations), len(self.pads)} != {self.rank}:

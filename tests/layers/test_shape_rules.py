@@ -90,6 +90,10 @@ def test_inferred_and_evaluated_types_agree_whatever_is_unknown(build, expected)
         (lambda g, x: g.transpose(x, (0, 1, 1, 2)), "not a permutation"),
         (lambda g, x: g.concat([x, g.slice(x, 1, 1)], 0), "sizes of the parts differ: 7 and 6"),
         (lambda g, x: g.gather(x, 2), "out of range for an axis of size 2"),
+        (apply(GatherND(), [[1, -8]]), "index -8 is out of range for an axis of size 7"),
+        (lambda g, x: g.pad(x, [(3, -2), *[(0, 0)] * 3], mode="edge"), "has no cells"),
+        (lambda g, x: g.pad(g.slice(x, 0, 0, 0), [(1, 0), *[(0, 0)] * 3], mode="wrap"), "has no cells"),
+        (apply(Resize((1,), "nearest"), [0]), "cannot resize an axis of size 7"),
         (apply(TopK(0), [3]), "the best 3 of 2"),
     ],
 )
