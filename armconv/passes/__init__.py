@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 
 from armconv.graph import Graph
-from armconv.passes import affine, fusion, patterns, simplify, transposes
+from armconv.passes import affine, conversions, fusion, patterns, qdq, simplify, transposes
 from armconv.passes.driver import run_passes
 from armconv.passes.duplicates import merge_duplicates
-from armconv.passes.qdq import QDQ_RULES
 from armconv.passes.rules import Pass, Rule, Skip, rewrite
 from armconv.plugins import load_plugin, plugin_names
 
@@ -17,7 +16,7 @@ PASSES: Sequence[Pass] = (
     Pass("simplify", simplify.RULES, [merge_duplicates]),
     Pass("patterns", (*simplify.RULES, *patterns.RULES)),
     Pass("transposes", (*simplify.RULES, *transposes.RULES), [transposes.move_regions, merge_duplicates]),
-    Pass("quantisation", (*simplify.RULES, *QDQ_RULES)),
+    Pass("quantisation", (*simplify.RULES, *conversions.RULES, *qdq.RULES)),
     # Patterns again: a normalisation across channels has only now reached the last axis.
     Pass(
         "fusion",

@@ -10,8 +10,12 @@ from armconv.layers import BatchNorm, Binary, Builder, Conv, Dense, Filter, Laye
 from armconv.passes.matching import constant_operand, op_of
 from armconv.passes.rules import Outcome, Skip, rewrite
 
+# A shift that is folded forward cancels only after the products. Past these, that would cost too many digits.
 _LARGEST_CANCELLED_SUM = 16
-"""A shift that is folded forward cancels only after the products. Past this, that would cost too many digits."""
+_LARGEST_SHIFT = 256
+
+_SMALLEST_PEAK = 1e-30
+"""Beside a largest weight below this, others that matter would be subnormal."""
 
 
 @dataclass(frozen=True)
@@ -25,6 +29,10 @@ class _Affine:
     @property
     def scales(self) -> bool:
         return bool((self.scale != 1).any())
+
+    @property
+    def shifts(self) -> bool:
+        return bool(self.shift.any())
 
 
 def _affine(node: Node) -> _Affine | None:
@@ -52,15 +60,18 @@ def _batch_norm_terms(node: Node, layer: BatchNorm) -> tuple[Tensor, Array, Arra
 
 def _binary_terms(node: Node) -> tuple[Tensor, Array | float, Array | float] | None:
     op, (a, b) = op_of(node.output), node.inputs
-    subtracted = (b, a.data) if op == "sub" and a.data is not None and b.type == node.output.type else None
-    if not (match := subtracted or constant_operand(node)) or any(size != 1 for size in match[1].shape[:-1]):
+    from_constant = (b, a.data) if op == "sub" and a.data is not None and b.type == node.output.type else None
+    if not (operands := from_constant or constant_operand(node)):
         return None
-    x, values = match[0], match[1].astype(np.float64).ravel()
+    x, constant = operands
+    if any(size != 1 for size in constant.shape[:-1]):
+        return None
+    values = constant.astype(np.float64).ravel()
     match op:
         case "add":
             return x, 1, values
         case "sub":
-            return (x, -1, values) if subtracted else (x, 1, -values)
+            return (x, -1, values) if from_constant else (x, 1, -values)
         case "mul":
             return x, values, 0
         case "div":
@@ -69,12 +80,17 @@ def _binary_terms(node: Node) -> tuple[Tensor, Array | float, Array | float] | N
 
 
 def _scaled(weights: Array, scale: Array) -> Array | None:
-    """None if a weight would overflow."""
+    """None if a weight would overflow, or all would come close to underflowing."""
     try:
         with np.errstate(over="raise", invalid="raise"):
-            return np.asarray(weights * scale.astype(weights.dtype))
+            scaled = np.asarray(weights * scale.astype(weights.dtype))
     except FloatingPointError:
         return None
+    return None if _peak(scaled) < _SMALLEST_PEAK <= _peak(weights) else scaled
+
+
+def _peak(weights: Array) -> float:
+    return float(max(weights.max(initial=0), -weights.min(initial=0)))
 
 
 @rewrite(MatMul)
@@ -101,7 +117,7 @@ def _fold_backward(g: Builder, node: Node, producer: Node) -> Outcome:
         if weights.data is None:
             return Skip("the weights are not constant")
         if (scaled := _scaled(weights.data, affine.scale.reshape(-1, *[1] * (weights.rank - 1)))) is None:
-            return Skip("a weight would overflow")
+            return Skip("the weights would overflow or underflow")
         weights = g.constant(scaled)
     return g.add(producer.layer, x, weights, g.constant(bias.data * affine.scale + affine.shift, x.dtype), *statistics)
 
@@ -121,13 +137,15 @@ def fold_scale_or_bias(g: Builder, node: Node, producer: Node) -> Outcome:
 
 @rewrite(Weighted, producer=(BatchNorm, Binary))
 def fold_into_next_layer(g: Builder, node: Node, producer: Node) -> Outcome:
-    layer, (_, weights, bias) = node.layer, node.inputs
+    layer, (_, weights, bias) = node.layer_as(Weighted), node.inputs
     if weights.data is None or bias.data is None or not weights.data.size or not (affine := _affine(producer)):
         return Skip("the weights, or the scale and shift per channel, are not constant")
     if len(weights.uses) > 1 and affine.scales:
         return Skip("the weights would be stored twice")
-    if affine.shift.any() and not (isinstance(layer, Dense) or (isinstance(layer, Conv) and _is_unpadded(layer))):
+    if affine.shifts and not _is_unpadded(layer):
         return Skip("the shift would also reach the padding")
+    if affine.shifts and not layer.activations and _is_scaled(node.output):
+        return Skip("the scale that follows folds first, since it magnifies what cancels")
     filters, depth = len(weights.data), weights.data.shape[-1]
     groups = layer.groups if isinstance(layer, Filter) else 1
 
@@ -135,20 +153,35 @@ def fold_into_next_layer(g: Builder, node: Node, producer: Node) -> Outcome:
         rows = np.repeat(values.reshape(groups, depth), filters // groups, axis=0) if groups > 1 else values
         return rows.reshape(-1, *[1] * (weights.rank - 2), depth)
 
-    offsets, cells = bias.data, tuple(range(1, weights.rank))
-    if affine.shift.any():
+    offsets = bias.data
+    if affine.shifts:
         terms = _scaled(weights.data, per_filter(affine.shift))
-        if terms is None or not np.linalg.norm(terms.reshape(len(terms), -1), axis=1).max() <= _LARGEST_CANCELLED_SUM:
+        if terms is None or not _cancels_safely(terms, weights.data):
             return Skip("large terms would cancel")
-        offsets = offsets + terms.sum(cells, np.float64)
+        offsets = offsets + terms.reshape(filters, -1).sum(axis=1, dtype=np.float64)
     if affine.scales:
         if (scaled := _scaled(weights.data, per_filter(affine.scale))) is None:
-            return Skip("a weight would overflow")
+            return Skip("the weights would overflow or underflow")
         weights = g.constant(scaled)
     return g.add(layer, affine.x, weights, g.constant(offsets, bias.dtype))
 
 
-def _is_unpadded(layer: Conv) -> bool:
+def _is_scaled(y: Tensor) -> bool:
+    reader = y.sole_reader
+    affine = _affine(reader) if reader and isinstance(reader.layer, BatchNorm | Binary) else None
+    return affine is not None and affine.scales
+
+
+def _cancels_safely(terms: Array, weights: Array) -> bool:
+    """Whether each filter's `terms`, its weights times the shift, are small: as they are, and beside the weights."""
+    with np.errstate(over="ignore"):
+        cancelled, unshifted = (np.linalg.norm(x.reshape(len(x), -1), axis=1) for x in (terms, weights))
+    return bool((cancelled <= np.minimum(_LARGEST_CANCELLED_SUM, _LARGEST_SHIFT * unshifted)).all())
+
+
+def _is_unpadded(layer: Weighted) -> bool:
+    if not isinstance(layer, Conv):
+        return isinstance(layer, Dense)
     window = layer.window
     if window.padding != "explicit":
         return max(window.extents) == 1

@@ -20,10 +20,8 @@ _MAIN_LAYERS = (Weighted, QuantizedWeighted, MatMul, Pool)
 
 def run_passes(graph: Graph, passes: Sequence[Pass], after_pass: Callable[[str, Graph], None] | None) -> Counter[str]:
     total: Counter[str] = Counter()
-    graphs = None
     for step in passes:
-        graphs = _nested(graph) if graphs is None or len(graphs) > 1 else graphs
-        for part in graphs:
+        for part in _nested(graph):
             total += _run_pass(part, step)
         if after_pass:
             after_pass(step.name, graph)

@@ -1,6 +1,5 @@
 """Let convolutions, pools and fully connected layers absorb the activations and padding around them."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -8,6 +7,8 @@ import numpy as np
 from armconv.graph import UNKNOWN, Layer, Node, Tensor
 from armconv.graph.shapes import is_static
 from armconv.layers import Binary, Builder, Conv, Pad, Pool, QuantizedWeighted, Unary, Weighted, Window
+from armconv.layers.quant_linear import unwrapped
+from armconv.layers.reduction import value_range
 from armconv.layers.window import Pads
 from armconv.passes.matching import is_private, op_of, scalar_operand
 from armconv.passes.patterns import clip_of_clip
@@ -21,17 +22,13 @@ ACTIVATIONS = frozenset(
 _MOST_ACTIVATIONS = 4
 
 
-def _unwrapped(layer: Layer) -> Layer:
-    return layer.layer if isinstance(layer, QuantizedWeighted) else layer
-
-
 def _rewrapped(old: Layer, new: Weighted) -> Layer:
     return replace(old, layer=new) if isinstance(old, QuantizedWeighted) else new
 
 
 @rewrite(Unary, producer=(Weighted, QuantizedWeighted))
 def fuse_activation(g: Builder, node: Node, producer: Node) -> Outcome:
-    activation, layer = node.layer_as(Unary), _unwrapped(producer.layer)
+    activation, layer = node.layer_as(Unary), unwrapped(producer.layer)
     assert isinstance(layer, Weighted)
     if activation.op not in ACTIVATIONS or node.output.dtype.kind != "f":
         return Skip("it is no activation of floats")
@@ -90,7 +87,7 @@ def _fill(pad: Node) -> float:
 
 @rewrite((Conv, QuantizedWeighted), producer=Pad)
 def fold_pad_into_conv(g: Builder, node: Node, pad: Node) -> Outcome:
-    x, conv = pad.inputs[0], _unwrapped(node.layer)
+    x, conv = pad.inputs[0], unwrapped(node.layer)
     if not isinstance(conv, Conv) or (conv is not node.layer and not x.quant):
         return Skip("it is no convolution with a fixed zero")
     if isinstance(window := _widened(node, conv.window, pad), Skip):
@@ -101,11 +98,11 @@ def fold_pad_into_conv(g: Builder, node: Node, pad: Node) -> Outcome:
 
 
 def _lower_bound(x: Tensor) -> float:
-    if x.dtype.kind in "iu":
-        return np.iinfo(x.dtype).min
     layer = x.producer.layer if x.producer else None
     last = layer.activations[-1] if isinstance(layer, Weighted) and layer.activations else layer
-    return min(last.alpha, last.beta) if isinstance(last, Unary) and last.op == "clip" else -math.inf
+    if isinstance(last, Unary) and last.op == "clip" and x.dtype.kind == "f":
+        return min(last.alpha, last.beta)
+    return value_range(x.dtype)[0]
 
 
 @rewrite(Pool, producer=Pad)
@@ -121,9 +118,7 @@ def fold_pad_into_pool(g: Builder, node: Node, pad: Node) -> Outcome:
         return g.add(Pool("average", window, count_padding=True), x)
     if not _fill(pad) <= _lower_bound(x):
         return Skip("the border could be the maximum")
-    if max(window.dilations) > 1 or any(
-        max(pads) >= size for pads, size in zip(window.pads, window.kernel, strict=True)
-    ):
+    if max(window.dilations) > 1 or (np.max(window.pads, axis=1) >= window.kernel).any():
         return Skip("a window could hold nothing but padding")
     return g.add(replace(pool, window=window), x)
 

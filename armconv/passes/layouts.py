@@ -70,8 +70,10 @@ def arrange(g: Builder, x: Tensor, permutation: Sequence[int]) -> Tensor:
 def move_past(g: Builder, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tensor] | None:
     """The node's results for `inputs`, computed in the layout that the costliest transpose among them leaves."""
     layer = node.layer
-    count = len(inputs) if isinstance(layer, Concat) else len(elementwise_operands(node))
-    transposes = [x.producer for x in inputs[: count or 1] if x.producer and isinstance(x.producer.layer, Transpose)]
+    elementwise = elementwise_operands(node)
+    count = len(inputs) if isinstance(layer, Concat) else len(elementwise) or 1
+    operands, controls = inputs[:count], list(inputs[count:])
+    transposes = [x.producer for x in operands if x.producer and isinstance(x.producer.layer, Transpose)]
     if not transposes:
         return None
     leader = max(transposes, key=cost)
@@ -82,11 +84,11 @@ def move_past(g: Builder, node: Node, inputs: Sequence[Tensor]) -> Sequence[Tens
         return _past_reshape(g, node, inputs[0], source, permutation)
     if isinstance(layer, Gather):
         return _past_gather(g, layer, source, inputs[1], permutation)
-    moved = layer if count and not isinstance(layer, Concat) else _with_axes(layer, permutation)
+    moved = layer if elementwise else _with_axes(layer, permutation)
     if moved is None or node.outputs[0].rank != source.rank:
         return None
     back = inverse_permutation(permutation)
-    operands, controls = [_operand(g, x, back) for x in inputs[: count or 1]], list(inputs[count or 1 :])
+    operands = [_operand(g, x, back) for x in operands]
     if isinstance(layer, Pad):
         controls[0] = g.gather(g.reshape(controls[0], [source.rank, 2]), np.array(back))
     return [g.transpose(y, permutation) for y in g.add_many(moved, *operands, *controls)]
@@ -100,7 +102,9 @@ def _with_axes(layer: Layer, permutation: tuple[int, ...]) -> Layer | None:
             return replace(layer, axes=tuple(permutation[axis] for axis in layer.axes))
         case BatchNorm() | LayerNorm() | LocalResponseNorm() | QuantizedSoftmax():
             return layer if permutation[-1] == len(permutation) - 1 else None
-    return layer if isinstance(layer, Pad) else None
+        case Pad():
+            return layer
+    return None
 
 
 def _operand(g: Builder, x: Tensor, permutation: tuple[int, ...]) -> Tensor:
@@ -139,8 +143,9 @@ def _past_reshape(g: Builder, node: Node, x: Tensor, source: Tensor, permutation
     groups.sort(key=lambda group: permutation[max(group[0], key=before.__getitem__)])
     read = [axis for axis, size in enumerate(before) if size == 1] + [axis for axes, _ in groups for axis in axes]
     wide = [axis for _, axes in groups for axis in axes]
-    written = sorted(range(len(after)), key=lambda axis: wide.index(axis) if axis in wide else -1)
-    written = sorted(written) if wide == sorted(wide) else written
+    written = list(range(len(after)))
+    if wide != sorted(wide):
+        written = [axis for axis in written if axis not in wide] + wide
 
     def real_size(size: int) -> Size:
         unknown = [axis for axis, dim in enumerate(x.shape) if dim is UNKNOWN and size % before[axis] == 0]

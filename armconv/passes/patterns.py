@@ -7,12 +7,13 @@ import numpy as np
 from numpy.polynomial import polynomial
 
 from armconv import limits
-from armconv.graph import UNKNOWN, Array, Node, Tensor
+from armconv.graph import UNKNOWN, Array, DType, Node, Tensor
 from armconv.layers import RELU6, Binary, Builder, LayerNorm, Reduce, Unary, UnaryOp
 from armconv.passes.matching import is_private, op_of, scalar_operand
 from armconv.passes.rules import Outcome, Skip, rewrite
 
-_DEEPEST = 6
+_DEEPEST_PRODUCT = 2
+_DEEPEST_POLYNOMIAL = 6
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 
 # name(x) = factor * x * (offset + gate(polynomial(x))), by rows of (name, factor, offset, gate, coefficients).
@@ -25,10 +26,9 @@ _GATED: Sequence[tuple[UnaryOp, float, float, Unary, Sequence[float]]] = (
 )
 
 
-def _near(found: Sequence[float], expected: Sequence[float]) -> bool:
-    """Equal but for the rounding of constants to float32."""
-    pairs = zip(found, expected, strict=False)
-    return len(found) == len(expected) and all(math.isclose(a, b, rel_tol=1e-6) for a, b in pairs)
+def _near(found: Sequence[float], expected: Sequence[float], dtype: DType) -> bool:
+    """Equal but for the rounding of constants to `dtype`."""
+    return len(found) == len(expected) and np.allclose(found, expected, rtol=np.finfo(dtype).resolution, atol=0)
 
 
 def _inputs(tensor: Tensor, op: str) -> Sequence[Tensor]:
@@ -70,12 +70,13 @@ def _factors(node: Node, depth: int = 0) -> tuple[float, list[Tensor]]:
     """A tree of products, or of quotients by numbers, as one number and the other factors."""
     op, coefficient, operands = op_of(node.output), 1.0, node.inputs
     if (match := scalar_operand(node)) and match[1] != 0:
-        coefficient, operands = match[1] if op == "mul" else 1 / match[1], [match[0]]
+        x, number = match
+        coefficient, operands = (number if op == "mul" else 1 / number), [x]
     elif op == "div":
         return 1, [node.output]
     factors = []
     for x in operands:
-        if x.producer and op_of(x) in ("mul", "div") and is_private(x) and depth < 2:
+        if x.producer and op_of(x) in ("mul", "div") and is_private(x) and depth < _DEEPEST_PRODUCT:
             number, inner = _factors(x.producer, depth + 1)
             coefficient *= number
             factors += inner
@@ -91,7 +92,7 @@ def _polynomial(y: Tensor, x: Tensor, depth: int = 0) -> Array | None:
     if y.data is not None:
         return y.data.astype(np.float64).ravel() if y.data.size == 1 and y.rank <= len(x.type.dims or ()) else None
     op = op_of(y)
-    if op not in ("add", "mul", "div", "pow") or depth == _DEEPEST or not (operands := _inputs(y, op)):
+    if op not in ("add", "mul", "div", "pow") or depth == _DEEPEST_POLYNOMIAL or not (operands := _inputs(y, op)):
         return None
     a, b = (_polynomial(operand, x, depth + 1) for operand in operands)
     if a is None or b is None or not np.isfinite([*a, *b]).all():
@@ -118,7 +119,8 @@ def fuse_gated_activation(g: Builder, node: Node) -> Outcome:
             continue
         found = [coefficient, offset, gate.alpha, gate.beta, *powers]
         for name, factor, shift, function, terms in _GATED:
-            if gate.op == function.op and _near(found, [factor, shift, function.alpha, function.beta, *terms]):
+            expected = [factor, shift, function.alpha, function.beta, *terms]
+            if gate.op == function.op and _near(found, expected, x.dtype):
                 return g.unary(name, x)
     return Skip("the gate or its constants are not those of an activation")
 
@@ -133,18 +135,18 @@ def fuse_hard_sigmoid(g: Builder, node: Node) -> Outcome:
             return Skip("it does not scale one tensor of its own")
     if not (clip := clipped.producer) or op_of(clipped) != "clip" or not (match := _with_scalar(clip.inputs[0], "add")):
         return Skip("no sum is clipped")
-    bounds = clip.layer_as(Unary)
-    if not _near([bounds.alpha, bounds.beta * factor, match[1] * factor], [0, 1, 0.5]) or factor < 0:
+    (ramp, offset), bounds = match, clip.layer_as(Unary)
+    if factor < 0 or not _near([bounds.alpha, bounds.beta * factor, offset * factor], [0, 1, 0.5], ramp.dtype):
         return Skip("the constants are not those of a hard sigmoid")
-    x, slope = _with_scalar(match[0], "mul") or (match[0], 1)
+    x, slope = _with_scalar(ramp, "mul") or (ramp, 1)
     return g.unary("hard_sigmoid", x, slope * factor, 0.5)
 
 
 def _averaged(mean: Tensor) -> Tensor | None:
     """The tensor of which `mean` is the mean along the last axis."""
-    node = mean.producer
-    is_mean = node and isinstance(node.layer, Reduce) and node.layer.op == "mean"
-    return node.inputs[0] if node and is_mean and node.layer_as(Reduce).axes in ((-1,), (mean.rank - 1,)) else None
+    if not (node := mean.producer) or not isinstance(layer := node.layer, Reduce) or layer.op != "mean":
+        return None
+    return node.inputs[0] if layer.axes in ((-1,), (mean.rank - 1,)) else None
 
 
 def _squared(square: Tensor | None) -> Tensor | None:
@@ -165,7 +167,9 @@ def _over_root(node: Node) -> tuple[Tensor, Tensor] | None:
     a, b = node.inputs
     if op_of(node.output) == "div":
         return (a, root[0]) if (root := _inputs(b, "sqrt")) else None
-    for x, inverse in ((a, b), (b, a)) if op_of(node.output) == "mul" else ():
+    if op_of(node.output) != "mul":
+        return None
+    for x, inverse in ((a, b), (b, a)):
         if (power := _with_scalar(inverse, "pow")) and power[1] == -0.5:
             return x, power[0]
         if (quotient := _inputs(inverse, "div")) and (root := _inputs(quotient[1], "sqrt")):

@@ -1,5 +1,6 @@
-"""Keep values as integers: cancel conversions, and turn the float layers between them into integer ones."""
+"""Turn the float layers between conversions into integer layers."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -9,51 +10,84 @@ from armconv.layers import (
     Binary,
     Builder,
     Cast,
-    Concat,
     Dense,
-    Dequantize,
-    Lookup,
     MatMul,
-    Pad,
-    Pool,
     Quantize,
     QuantizedBinary,
     QuantizedWeighted,
     Reinterpret,
     Requantization,
-    Resize,
-    Transpose,
     Unary,
     Weighted,
 )
 from armconv.layers.movement import Movement
 from armconv.layers.quant_conversion import centered, quantization_of
+from armconv.layers.reduction import value_range
+from armconv.passes.conversions import LONGEST_MOVE, dequantized_bytes
 from armconv.passes.fusion import fold_pad_into_conv, fuse_activation
 from armconv.passes.matching import is_fixed, is_private
 from armconv.passes.rules import Outcome, Skip, rewrite
 
-LONGEST_MOVE = 8
-"""How many layers of data movement a conversion is followed through."""
+
+def _integer_input(g: Builder, x: Tensor, depth: int = 0) -> Tensor | None:
+    """Like `dequantized_bytes`, also through data movement, which is then done on the integers."""
+    if depth < LONGEST_MOVE and x.producer and isinstance(x.producer.layer, Movement):
+        source = _integer_input(g, x.producer.inputs[0], depth + 1)
+        return source and g.add(x.producer.layer, source, *x.producer.inputs[1:])
+    return dequantized_bytes(x)
 
 
-def _moved_inputs(x: Tensor) -> list[Tensor]:
-    """The leading inputs whose elements the producer of `x` only picks, so that it works on integers too."""
-    if not (node := x.producer):
-        return []
-    match node.layer:
-        case Movement() | Pool(op="max") | Resize(mode="nearest") | Pad():
-            return node.inputs[:1]
-        case Concat():
-            return node.inputs
-    return []
+def _fixed_values(x: Tensor) -> Array:
+    unpacked = Builder(unpack=True).add(x.producer.layer, *x.producer.inputs) if x.producer else x
+    return np.asarray(unpacked.data)
 
 
-def _integers(x: Tensor) -> Tensor | None:
-    """The 8-bit tensor of one scale that `x` is the Dequantize of."""
-    if not (x.producer and isinstance(x.producer.layer, Dequantize)):
-        return None
-    (source,) = x.producer.inputs
-    return source if source.dtype.itemsize == 1 and source.quant and source.quant.axis is None else None
+def _integer_layer(g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias: Array) -> Outcome:
+    """`x` is float and `weights` are packed."""
+    if not weights.quant or weights.dtype.itemsize != 1 or weights.quant.axis not in (None, 0):
+        return Skip("the weights are not 8-bit, with at most a scale per output channel")
+    if not (source := _integer_input(g, x)):
+        return Skip("the input is not dequantised from 8 bits")
+    if not _sums_fit(source, weights):
+        return Skip("a sum could overflow")
+    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source, weights))
+
+
+def _bias(g: Builder, bias: Array, x: Tensor, weights: Tensor) -> Tensor:
+    """As int32 if it is a whole number of steps of the sums, but for float32 rounding, and no sum can overflow."""
+    if not x.quant:
+        return g.constant(bias)
+    with np.errstate(all="ignore"):
+        steps = bias / QuantizedWeighted.scales(x.quant, quantization_of(weights)).astype(np.float64)
+    is_whole = _sums_fit(x, weights, steps) and np.allclose(steps, np.rint(steps), rtol=2**-21, atol=0)
+    return g.constant(np.rint(steps), INT32) if is_whole else g.constant(bias)
+
+
+def _sums_fit(x: Tensor, weights: Tensor, bias: Array | int = 0) -> bool:
+    """Whether int32 holds each filter's sum of products and its bias, whatever the values of `x`."""
+    if weights.data is None:
+        return False
+    low, high = centered(np.array(value_range(x.dtype)), x.quant)
+    largest_product = max(-low, high) * 256.0**weights.dtype.itemsize
+    if math.prod(weights.data.shape[1:]) * largest_product + np.abs(bias).max(initial=0) < 2**31:
+        return True  # Most layers are shallow enough to spare reading their weights.
+    taps = centered(weights.data, quantization_of(weights))
+    up, down = (part(taps, 0).sum(axis=tuple(range(1, taps.ndim))) for part in (np.maximum, np.minimum))
+    lowest, highest = bias + low * up + high * down, bias + high * up + low * down
+    return bool(np.all((lowest > -(2**31)) & (highest < 2**31 - 1)))
+
+
+@rewrite((Weighted, MatMul))
+def compute_products_on_integers(g: Builder, node: Node) -> Outcome:
+    x, weights, *bias = node.inputs
+    if not (weights.producer and all(map(is_fixed, (weights, *bias)))):
+        return Skip("the weights are not packed constants, or the bias is not constant")
+    (packed,) = weights.producer.inputs
+    if isinstance(node.layer, Weighted):
+        return _integer_layer(g, node.layer, x, packed, _fixed_values(*bias))
+    if packed.rank != 2:
+        return Skip("there are several matrices")
+    return _integer_layer(g, Dense(), x, g.transpose(packed, (1, 0)), np.zeros(packed.type.static_shape[1], FLOAT32))
 
 
 def _requantization(layer: Quantize, activations: tuple[Unary, ...]) -> Requantization | None:
@@ -68,131 +102,6 @@ def _requantization(layer: Quantize, activations: tuple[Unary, ...]) -> Requanti
             return None
         output = output.clipped(activation.alpha, activation.beta)
     return output
-
-
-@rewrite(Reinterpret)
-def drop_needless_reinterpret(g: Builder, node: Node) -> Outcome:
-    (x,) = node.inputs
-    if x.quant == node.output.quant:
-        return x
-    if x.producer and isinstance(x.producer.layer, Reinterpret):
-        return g.add(node.layer, *x.producer.inputs)
-    return Skip("it changes the quantisation")
-
-
-@rewrite((Quantize, Reinterpret))
-def move_integers(g: Builder, node: Node) -> Outcome:
-    """Convert before data movement instead of after it, where that meets the layer that left the integers."""
-    layer, opposite = (
-        node.layer,
-        (Reinterpret,) if isinstance(node.layer, Reinterpret) else (Dequantize, QuantizedWeighted),
-    )
-    if not (quant := node.output.quant) or quant.axis is not None or min(quant.scales) <= 0:
-        return Skip("the conversion depends on position, or does not keep order")
-
-    def pays(x: Tensor, depth: int) -> bool:
-        if x.producer and isinstance(x.producer.layer, opposite):
-            return depth > 0
-        return depth < LONGEST_MOVE and is_private(x) and any(pays(part, depth + 1) for part in _moved_inputs(x))
-
-    def converted(x: Tensor, depth: int) -> Tensor:
-        if not (x.producer and (parts := _moved_inputs(x)) and pays(x, depth)):
-            return g.add(layer, x)
-        others = x.producer.inputs[len(parts) :]
-        if isinstance(x.producer.layer, Pad):
-            others[-1] = g.add(layer, others[-1])
-        return g.add(x.producer.layer, *(converted(part, depth + 1) for part in parts), *others)
-
-    return converted(node.inputs[0], 0) if pays(node.inputs[0], 0) else Skip("no integers come before")
-
-
-@rewrite(Movement, producer=Dequantize, shared=True)
-def rearrange_packed_constant(g: Builder, node: Node, dequantize: Node) -> Outcome:
-    (packed,), controls = dequantize.inputs, node.inputs[1:]
-    if packed.data is None or not (quant := packed.quant) or any(x.data is None for x in controls):
-        return Skip("it is not constant")
-    if isinstance(node.layer, Transpose) or quant.axis is None:
-        return g.add(Dequantize(), g.add(node.layer, packed, *controls))
-
-    def moved(values: Array) -> Array:
-        return np.asarray(
-            node.layer.evaluate(np.broadcast_to(values, packed.type.static_shape), *(x.data for x in controls))
-        )
-
-    channels = moved(np.arange(len(quant.scales), dtype=np.int32).reshape(quant.arrays(packed.rank)[0].shape))
-    for axis in range(channels.ndim if channels.size else 0):
-        rows = np.moveaxis(channels, axis, 0).reshape(channels.shape[axis], -1)
-        if (rows == rows[:, :1]).all():
-            quant = Quantization.of(np.take(quant.scales, rows[:, 0]), np.take(quant.zero_points, rows[:, 0]), axis)
-            return g.add(Dequantize(), g.constant(moved(packed.data), quant=quant))
-    return Skip("the scales would not lie along one axis")
-
-
-@rewrite(Quantize)
-def tabulate_function_of_integers(g: Builder, node: Node) -> Outcome:
-    """Dequantize, any unary layers and Quantize are one table, which is dropped if it changes nothing."""
-    layers, (x,) = [node.layer], node.inputs
-    while x.producer and isinstance(x.producer.layer, Unary) and len(layers) < LONGEST_MOVE:
-        layers.insert(0, x.producer.layer)
-        (x,) = x.producer.inputs
-    if not (source := _integers(x)) or not node.output.quant or node.output.quant.axis is not None:
-        return Skip("the input is not a function of one 8-bit integer")
-    keys, folder = Lookup.keys(source.dtype), Builder(unpack=True)
-    table = g.constant(keys, quant=source.quant)
-    for layer in (Dequantize(), *layers):
-        table = folder.add(layer, table)
-    if table.dtype == keys.dtype and np.array_equal(np.asarray(table.data), keys):
-        return g.add(Reinterpret(table.quant), source)
-    return g.add(Lookup(), source, table)
-
-
-def _integer_input(g: Builder, x: Tensor, depth: int = 0) -> Tensor | None:
-    """Like `_integers`, also through data movement, which is then done on the integers."""
-    if depth < LONGEST_MOVE and x.producer and isinstance(x.producer.layer, Movement):
-        source = _integer_input(g, x.producer.inputs[0], depth + 1)
-        return source and g.add(x.producer.layer, source, *x.producer.inputs[1:])
-    return _integers(x)
-
-
-def _fixed_values(x: Tensor) -> Array:
-    return np.asarray(Builder(unpack=True).add(x.producer.layer, *x.producer.inputs).data if x.producer else x.data)
-
-
-def _integer_layer(g: Builder, layer: Weighted, x: Tensor, weights: Tensor, bias: Array) -> Outcome:
-    """`x` is float and `weights` are packed."""
-    if not weights.quant or weights.dtype.itemsize != 1 or weights.quant.axis not in (None, 0):
-        return Skip("the weights are not 8-bit, with at most a scale per output channel")
-    if not (source := _integer_input(g, x)):
-        return Skip("the input is not dequantised from 8 bits")
-    return g.add(QuantizedWeighted(layer, "float"), source, weights, _bias(g, bias, source, weights))
-
-
-def _bias(g: Builder, bias: Array, x: Tensor, weights: Tensor) -> Tensor:
-    """As int32 if it is a whole number of steps of the sums, but for float32 rounding, and no sum can overflow."""
-    if weights.data is None or not x.quant:
-        return g.constant(bias)
-    quant = quantization_of(weights)
-    taps, (low, high) = centered(weights.data, quant), centered(Lookup.keys(x.dtype)[[0, -1]], x.quant)
-    up, down = (part(taps, 0).sum(axis=tuple(range(1, taps.ndim))) for part in (np.maximum, np.minimum))
-    lowest, highest = low * up + high * down, high * up + low * down
-    with np.errstate(all="ignore"):
-        steps = bias / QuantizedWeighted.scales(x.quant, quant).astype(np.float64)
-        fits = np.all((steps + lowest > -(2**31)) & (steps + highest < 2**31 - 1))
-    whole = fits and np.allclose(steps, np.rint(steps), rtol=2**-21, atol=0)
-    return g.constant(np.rint(steps), INT32) if whole else g.constant(bias)
-
-
-@rewrite((Weighted, MatMul))
-def compute_products_on_integers(g: Builder, node: Node) -> Outcome:
-    x, weights, *bias = node.inputs
-    if not (weights.producer and all(map(is_fixed, (weights, *bias)))):
-        return Skip("the weights are not packed constants, or the bias is not constant")
-    (packed,) = weights.producer.inputs
-    if isinstance(node.layer, Weighted):
-        return _integer_layer(g, node.layer, x, packed, _fixed_values(*bias))
-    if packed.rank != 2:
-        return Skip("there are several matrices")
-    return _integer_layer(g, Dense(), x, g.transpose(packed, (1, 0)), np.zeros(packed.type.static_shape[1], FLOAT32))
 
 
 @rewrite(Quantize, producer=QuantizedWeighted)
@@ -210,14 +119,14 @@ def compute_arithmetic_on_integers(g: Builder, node: Node, producer: Node) -> Ou
     activations: tuple[Unary, ...] = ()
     if isinstance(producer.layer, Unary) and is_private(x := producer.inputs[0]) and x.producer:
         activations, producer = (producer.layer,), x.producer
-    if not isinstance(layer := producer.layer, Binary) or not (
-        layer.op == "add" or layer.op == "sub" or layer.op == "mul"
-    ):
-        return Skip("there is no such integer layer")
-    a, b = map(_integers, producer.inputs)
+    match producer.layer:
+        case Binary(op="add" | "sub" | "mul" as op):
+            a, b = map(dequantized_bytes, producer.inputs)
+        case _:
+            return Skip("there is no such integer layer")
     if not (a and b and a.dtype == b.dtype and (output := _requantization(node.layer_as(Quantize), activations))):
         return Skip("the operands or the result need floats")
-    return g.add(QuantizedBinary(layer.op, output), a, b)
+    return g.add(QuantizedBinary(op, output), a, b)
 
 
 def _is_unit(quant: Quantization | None) -> bool:
@@ -250,8 +159,7 @@ def fold_scale_or_bias_into_integer_layer(g: Builder, node: Node, product: Node)
         return Skip("the output is not a bare product")
     if product.output.type.dims is None:
         return Skip("the channel axis is unknown")
-    op, other = node.layer_as(Binary).op, node.inputs[node.inputs[0] is product.output]
-    quant = quantization_of(weights)
+    op, (other,) = node.layer_as(Binary).op, set(node.inputs) - {product.output}
     if op == "add" and is_fixed(other):
         if (values := _per_channel(_fixed_values(other), product.output)) is None:
             return Skip("the constant is not one per channel")
@@ -259,13 +167,10 @@ def fold_scale_or_bias_into_integer_layer(g: Builder, node: Node, product: Node)
     if op != "mul" or not live or live[0].data != 1 or not _is_unit(weights.quant):
         return Skip("it is not the first scaling of the sums")
     scale, factors = _split_scale(other)
-    if (
-        scale.type.size != 1
-        or (values := _per_channel(factors, product.output)) is None
-        or scale.rank > product.output.rank
-    ):
+    values = _per_channel(factors, product.output)
+    if values is None or scale.type.size != 1 or scale.rank > product.output.rank:
         return Skip("the factor is not a scalar times a constant per channel")
-    weights = g.add(Reinterpret(Quantization.of(values, quant.zero_points, 0)), weights)
+    weights = g.add(Reinterpret(Quantization.of(values, quantization_of(weights).zero_points, 0)), weights)
     return g.add(layer, x, weights, bias, g.reshape(scale, []) if scale.rank else scale, live[1])
 
 
@@ -278,11 +183,7 @@ def _split_scale(factor: Tensor) -> tuple[Tensor, Array]:
     return factor, np.ones((), FLOAT32)
 
 
-QDQ_RULES = (
-    drop_needless_reinterpret,
-    rearrange_packed_constant,
-    tabulate_function_of_integers,
-    move_integers,
+RULES = (
     fold_pad_into_conv,
     compute_products_on_integers,
     fuse_activation,

@@ -24,7 +24,7 @@ from armconv.layers import (
 )
 from armconv.passes.matching import constant_operand, shape_source, value_readers
 from armconv.passes.rules import Outcome, Skip, rewrite
-from armconv.passes.sizes import constant_target
+from armconv.passes.sizes import constant_target, reshape_like
 
 RESHAPES = (Reshape, Squeeze, Unsqueeze)
 
@@ -34,7 +34,8 @@ _PAST_ANY_AXIS = 2**31 - 1
 
 @rewrite((*RESHAPES, Binary, Cast, Concat, Expand, Pad, Reduce, Slice, Transpose, Unary))
 def remove_identity(g: Builder, node: Node) -> Outcome:
-    x = shape_source(node) or node.inputs[0]
+    match = constant_operand(node) if isinstance(node.layer, Binary) else None
+    x = match[0] if match else node.inputs[0]
     return x if x.type == node.output.type and _changes_nothing(node) else Skip("it has an effect")
 
 
@@ -81,18 +82,14 @@ def fix_reshape_target(g: Builder, node: Node) -> Outcome:
     x, shape = node.inputs
     if shape.partial is None:
         return Skip("the target is constant already, or does not follow from shapes")
-    if (target := constant_target(x, node.output)) is None:
-        return Skip("several sizes are neither known nor copied")
-    return g.reshape(x, target, copy_zeros=0 in target)
+    return reshape_like(g, x, node.output) or Skip("several sizes are neither known nor copied")
 
 
 @rewrite(RESHAPES, producer=RESHAPES, shared=True)
 def merge_reshapes(g: Builder, node: Node, inner: Node) -> Outcome:
     if any(shape.data is None and shape.partial is None for shape in (*node.inputs[1:], *inner.inputs[1:])):
         return Skip("a run supplies a target, and must be told if it does not fit")
-    if (target := constant_target(inner.inputs[0], node.output)) is None:
-        return Skip("several sizes are neither known nor copied")
-    return g.reshape(inner.inputs[0], target, copy_zeros=0 in target)
+    return reshape_like(g, inner.inputs[0], node.output) or Skip("several sizes are neither known nor copied")
 
 
 @rewrite(ShapeOf)

@@ -10,6 +10,7 @@ from armconv.graph import UNKNOWN, Array, Node, Tensor, UnknownRankError
 from armconv.graph.shapes import normalize_axes
 from armconv.layers import (
     BatchNorm,
+    Builder,
     Cast,
     Concat,
     Dense,
@@ -17,7 +18,6 @@ from armconv.layers import (
     LayerNorm,
     MatMul,
     Pool,
-    QuantizedWeighted,
     Reshape,
     ShapeOf,
     Softmax,
@@ -26,6 +26,7 @@ from armconv.layers import (
     Unsqueeze,
 )
 from armconv.layers.movement import Movement
+from armconv.layers.quant_linear import unwrapped
 from armconv.passes.matching import elementwise_operands
 
 _REACH = 24
@@ -52,11 +53,18 @@ def constant_target(x: Tensor, y: Tensor) -> list[int] | None:
     if 0 in y.shape:
         return None
     rank = len(x.type.dims or ())
-    target = [
-        size if size is not UNKNOWN else 0 if axis < rank and same_size(Axis(y, axis), Axis(x, axis)) else -1
-        for axis, size in enumerate(y.shape)
-    ]
+
+    def placeholder(axis: int) -> int:
+        return 0 if axis < rank and same_size(Axis(y, axis), Axis(x, axis)) else -1
+
+    target = [placeholder(axis) if size is UNKNOWN else size for axis, size in enumerate(y.shape)]
     return target if target.count(-1) <= 1 else None
+
+
+def reshape_like(g: Builder, x: Tensor, y: Tensor) -> Tensor | None:
+    """`x` in the shape of `y`, if a constant target gives that."""
+    target = constant_target(x, y)
+    return None if target is None else g.reshape(x, target, copy_zeros=0 in target)
 
 
 def _lineage(axis: Axis | None) -> Iterator[Axis]:
@@ -71,7 +79,7 @@ def _lineage(axis: Axis | None) -> Iterator[Axis]:
 def _parent(node: Node, index: int) -> Axis | None:
     """An earlier axis that always has the size of this axis of the node's result."""
     x, rank = node.inputs[0], node.outputs[0].rank
-    match layer := node.layer.layer if isinstance(node.layer, QuantizedWeighted) else node.layer:
+    match layer := unwrapped(node.layer):
         case Transpose():
             return Axis(x, layer.permutation[index])
         case Squeeze():
@@ -82,7 +90,9 @@ def _parent(node: Node, index: int) -> Axis | None:
             return None if index in added else Axis(x, index - sum(axis < index for axis in added))
         case Reshape():
             size = _symbols(node.inputs[1], {}).flat[index]
-            return size if isinstance(size, Axis) else Axis(x, index) if layer.copy_zeros and size == 0 else None
+            if layer.copy_zeros and size == 0:
+                return Axis(x, index)
+            return size if isinstance(size, Axis) else None
         case BatchNorm() | LayerNorm() | Softmax():
             return Axis(x, index)
         case Dense() if index < rank - 1:

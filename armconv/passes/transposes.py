@@ -6,7 +6,7 @@ several branches or through an upsampling, and keeps them for each connected reg
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from armconv.passes.driver import MOST_ORIGINS, substitute
 from armconv.passes.layouts import arrange, cost, is_reshape, move_past, untransposed
 from armconv.passes.matching import constant_operand, is_private, op_of, value_readers
 from armconv.passes.rules import Outcome, Skip, rewrite
-from armconv.passes.sizes import constant_target
+from armconv.passes.sizes import reshape_like
 
 
 @rewrite(Transpose, producer=Transpose, shared=True)
@@ -33,7 +33,7 @@ def move_transpose(g: Builder, node: Node) -> Outcome:
     if (results := move_past(g, node, node.inputs)) is None:
         return Skip("no input is transposed, or the layer depends on its layout")
     unread = {x for x in node.inputs if not x.output_names and all(reader is node for reader in value_readers(x))}
-    saved = sum(cost(x.producer) for x in unread) - sum(map(cost, g.nodes))
+    saved = _cost_of(unread) - sum(map(cost, g.nodes))
     if saved < 0:
         return Skip("more elements would be transposed")
     if saved == 0 and _input_cost(g.nodes, results):
@@ -41,6 +41,10 @@ def move_transpose(g: Builder, node: Node) -> Outcome:
     if saved == 0 and isinstance(node.layer, Softmax | TopK) and _leaves_last_axis(node, node.layer.axis):
         return Skip("the layer is fastest along the last axis")
     return results
+
+
+def _cost_of(tensors: Iterable[Tensor]) -> int:
+    return sum(cost(x.producer) for x in tensors)
 
 
 def _input_cost(built: Sequence[Node], results: Sequence[Tensor]) -> int:
@@ -70,23 +74,23 @@ def fold_transpose_into_weights(g: Builder, node: Node, flatten: Node) -> Outcom
         return Skip("the rows are not whole axes of the transposed tensor")
     if source is cells or permutation[:first] != tuple(range(first)):
         return Skip("the transpose also moves rows")
-    if (target := constant_target(source, x)) is None:
+    if not (rows := reshape_like(g, source, x)):
         return Skip("the number of rows is not known")
     order = inverse_permutation([0, *(axis - first + 1 for axis in permutation[first:])])
     permuted = weights.data.reshape(len(weights.data), *row).transpose(order).reshape(weights.data.shape)
-    rows = g.reshape(source, target, copy_zeros=0 in target)
     return g.add(node.layer, rows, g.constant(permuted, quant=weights.quant), *others)
 
 
 @rewrite((Conv, Pool), producer=Transpose)
 def move_transpose_back(g: Builder, node: Node, transpose: Node) -> Outcome:
     """The transpose of a network's input cancels nothing, and would keep a border or scale from being folded."""
-    between, permutation = transpose.inputs[0].producer, transpose.layer_as(Transpose).permutation
-    if not between or not is_private(transpose.inputs[0]) or any(x.data is None for x in between.inputs[1:]):
+    (y,), permutation = transpose.inputs, transpose.layer_as(Transpose).permutation
+    if not (between := y.producer) or not is_private(y) or any(x.data is None for x in between.inputs[1:]):
         return Skip("no layer of one variable comes before")
     x, *constants = between.inputs
-    scales = isinstance(node.layer, Conv) and op_of(between.output) in ("mul", "div") and constant_operand(between)
-    if not (scales or (between.layer == Pad() and np.min(np.asarray(constants[0].data), initial=0) == 0)):
+    is_scale = isinstance(node.layer, Conv) and op_of(y) in ("mul", "div") and constant_operand(between)
+    is_border = between.layer == Pad() and (np.asarray(constants[0].data) >= 0).all()
+    if not (is_scale or is_border):
         return Skip("it is no scale or added border")
     early = g.transpose(g.transpose(x, permutation), inverse_permutation(permutation))
     g.sources = between.sources
@@ -137,18 +141,12 @@ class _Trial:
 
     def _rebuild(self, node: Node) -> bool:
         linked = [x.producer for x in node.inputs if x in self.twins and x.producer]
-        if linked:
-            self.g.sources, count = node.sources, len(self.g.nodes)
-            inputs = [self.twins.get(x, x) for x in node.inputs]
-            if isinstance(node.layer, Transpose):
-                results = [arrange(self.g, inputs[0], node.layer.permutation)]
-            elif (results := list(move_past(self.g, node, inputs) or ())) == []:
-                return False
-            built = self.g.nodes[count:]
-            if not isinstance(node.layer, Transpose) and _input_cost(built, results) > _cost_of(inputs):
-                return False
-        elif isinstance(node.layer, Transpose):
-            results, built = [node.output], [node]
+        count = len(self.g.nodes)
+        results: Sequence[Tensor]
+        if linked and (moved := self._moved(node)):
+            results, built = moved, self.g.nodes[count:]
+        elif isinstance(node.layer, Transpose):  # It starts a region.
+            results, built = node.outputs, [node]
         else:
             return False
         self.built[node], self.parents[node] = built, node
@@ -158,6 +156,15 @@ class _Trial:
             self.twins[y] = twin
             self.g.label(twin, *y.origins[:MOST_ORIGINS])
         return True
+
+    def _moved(self, node: Node) -> Sequence[Tensor] | None:
+        """The node's results from the twins of its inputs, unless its other operands cost more to bring along."""
+        self.g.sources, count = node.sources, len(self.g.nodes)
+        inputs = [self.twins.get(x, x) for x in node.inputs]
+        if isinstance(node.layer, Transpose):
+            return [arrange(self.g, inputs[0], node.layer.permutation)]
+        results = move_past(self.g, node, inputs)
+        return results if results and _input_cost(self.g.nodes[count:], results) <= _cost_of(inputs) else None
 
     def gains(self) -> Counter[Node]:
         """How many fewer elements each region would transpose."""
@@ -174,10 +181,6 @@ class _Trial:
                     gain -= cost(part)
             gains[self.region(node)] += gain
         return gains
-
-
-def _cost_of(tensors: Sequence[Tensor]) -> int:
-    return sum(cost(x.producer) for x in tensors)
 
 
 RULES = (merge_transposes, move_transpose)

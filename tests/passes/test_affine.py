@@ -30,6 +30,10 @@ def squared(g, x):
     return g.binary("mul", y, y)
 
 
+def faint(g, x):
+    return g.add(Dense(), x, g.constant(normal(4, 4) * 1e-8), g.constant(np.zeros(4, np.float32)))
+
+
 def reading_shape(g, x):
     y = conv(g, x)
     return relu(g, batch_norm(g, y)), g.dim(y, 1)
@@ -53,6 +57,8 @@ def reading_shape(g, x):
     constant_over=(lambda g, x: g.binary("div", C, conv(g, x)), "Conv div"),
     over_zero=(lambda g, x: g.binary("div", conv(g, x), 0.0), "Conv div"),
     overflow=(lambda g, x: g.binary("mul", dense(g, g.unary("clip", x, 0, 1e-9)), 3e38), "clip Dense mul"),
+    underflow=(lambda g, x: g.binary("mul", faint(g, x), 1e-35), "Dense mul", normal(2, 4) * 1e37),
+    dead_channel=(lambda g, x: g.binary("mul", dense(g, x), np.array([1, 2, 1e-38, 0])), "Dense"),
     along_width=(lambda g, x: g.binary("mul", conv(g, x, kernel=1), C[:, None]), "Conv mul"),
     more_axes=(lambda g, x: g.binary("add", conv(g, x), C.reshape(1, 1, 1, 1, 4)), "Conv add"),
     more_channels=(lambda g, x: g.binary("add", conv(g, x, 1), C), "Conv add"),
@@ -82,6 +88,10 @@ def test_folding_into_the_layer_before(build, expected, shapes):
     transposed=(lambda g, x: deconv(g, batch_norm(g, x)), "BatchNorm ConvTranspose"),
     scale_into_padded=(lambda g, x: conv(g, g.binary("mul", x, C), pads=BORDER), "Conv"),
     scale_into_transposed=(lambda g, x: deconv(g, g.binary("mul", x, C), filters=6, groups=2), "ConvTranspose"),
+    shift_beside_small_weights=(lambda g, x: faint(g, g.binary("sub", x, 1e5)), "sub Dense"),
+    shift_then_small_scale=(lambda g, x: g.binary("mul", dense(g, g.binary("sub", x, 3.0)), 0.5), "Dense"),
+    shift_then_large_scale=(lambda g, x: g.binary("mul", dense(g, g.binary("sub", x, 3.0)), 1e3), "sub Dense"),
+    underflow=(lambda g, x: faint(g, g.binary("mul", x, 1e-35)), "mul Dense", normal(2, 4) * 1e30),
     large_shift=(lambda g, x: dense(g, g.binary("sub", x, 1e6)), "sub Dense"),
 )
 def test_folding_into_the_layer_after(build, expected, shapes):

@@ -4,6 +4,8 @@ from functools import partial, reduce
 from tests.passes.harness import CUBE, conv_first, describe, optimized, rows
 from tests.support import normal
 
+DOUBLES = normal(9).astype(float)
+
 
 def mul(g, *factors):
     return reduce(partial(g.binary, "mul"), factors)
@@ -33,6 +35,8 @@ def relu6_gate(g, x, shift=3.0):
     steeper_gate=(lambda g, x: mul(g, x, g.unary("sigmoid", mul(g, x, 1.702))), "mul sigmoid mul"),
     hard_swish=(lambda g, x: g.binary("div", mul(g, x, relu6_gate(g, x)), 6.0), "hard_swish"),
     hard_swish_of_sigmoid=(lambda g, x: mul(g, x, g.binary("div", relu6_gate(g, x), 6.0)), "hard_swish"),
+    float64=(lambda g, x: mul(g, x, relu6_gate(g, x), 1 / 6), "hard_swish", DOUBLES),
+    float64_near_miss=(lambda g, x: mul(g, x, relu6_gate(g, x, 3.000002), 1 / 6), "add relu6 mul mul", DOUBLES),
     other_slope=(lambda g, x: mul(g, x, g.unary("hard_sigmoid", x, 0.2, 0.5)), "hard_sigmoid mul"),
     hard_sigmoid=(lambda g, x: mul(g, relu6_gate(g, x), 1 / 6), "hard_sigmoid"),
     keras_hard_sigmoid=(lambda g, x: g.unary("clip", g.binary("add", mul(g, x, 0.2), 0.5), 0, 1), "hard_sigmoid"),

@@ -1,6 +1,8 @@
 import numpy as np
 
-from armconv.layers import Cast, Softmax
+from armconv.graph import Node
+from armconv.layers import Binary, Builder, Cast, Softmax
+from armconv.passes.simplify import remove_identity
 from tests.passes.harness import dense, describe, optimized, rows
 
 DYNAMIC = (None, None, 8)
@@ -36,6 +38,13 @@ DYNAMIC = (None, None, 8)
 )
 def test_layers_that_do_nothing(build, expected, shapes):
     assert describe(optimized(build, *shapes)) == expected
+
+
+def test_the_neutral_operand_is_dropped_when_both_are_constants_left_unfolded():
+    g = Builder()
+    zeros, values = g.constant([0.0, 0.0]), g.constant([1.0, 0.0])
+    node = Node(Binary("add"), [zeros, values], [values.type])
+    assert remove_identity.apply(g, node) is values
 
 
 def split_heads(g, x, sized_by):

@@ -26,6 +26,10 @@ def pixel_shuffle(g, x):
     return g.reshape(g.transpose(g.reshape(x, [n, c // 4, 2, 2, h, w]), (0, 1, 4, 2, 5, 3)), [n, c // 4, 2 * h, 2 * w])
 
 
+def best_three(g, x):
+    return g.add_many(TopK(1), x, g.constant([3]))[0]
+
+
 def excite(g, x):
     scales = dense(g, g.flatten(g.reduce("mean", x, [2, 3]), 1), 8)
     return g.binary("mul", x, g.unsqueeze(scales, [2, 3]))
@@ -47,7 +51,7 @@ BETWEEN_CONVOLUTIONS = {
     "resize": upsample,
     "gather": lambda g, x: g.gather(x, np.array([3, 0, -1]), 1),
     "gather by a matrix": lambda g, x: g.reduce("sum", g.gather(x, np.array([[3, 0], [1, 1]]), 2), [3], keep=False),
-    "top k": lambda g, x: g.add_many(TopK(1), x, g.constant([3]))[0],
+    "top k": best_three,
     "squeeze and excite": excite,
     "shape reader": lambda g, x: g.binary("div", x, g.cast(g.vector([g.dim(x, 2)]), np.float32)),
 }
@@ -95,6 +99,7 @@ def three_branches(g, x):
     passes_batch_norm=(lambda g, x: batch_norm(g, g.transpose(dense(g, x), (0, 2, 1, 3))), "Dense Transpose"),
     unlike_operands=(lambda g, x: g.binary("add", g.channels_first(x), g.channels_last(x)), "Transpose Transpose add"),
     input_scale=(lambda g, x: conv_first(g, g.binary("div", x, normal(4, 1, 1))), "Transpose Conv Transpose"),
+    after_two_outputs=(lambda g, x: conv_first(g, best_three(g, x)), "TopK Transpose Conv Transpose"),
     flatten=(lambda g, x: g.flatten(g.channels_first(x), 1), "Transpose Reshape"),
     flatten_into_dense=(lambda g, x: dense(g, g.flatten(g.channels_first(conv(g, x, 5)), 1)), "Conv Reshape Dense"),
     flatten_unknown_batch=(lambda g, x: dense(g, g.flatten(g.channels_first(x), 1)), "Reshape Dense", (None, 2, 3, 4)),
