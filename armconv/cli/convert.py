@@ -15,18 +15,18 @@ from armconv.files import refuse_overwriting
 
 @command
 @source_options
-@click.option("-o", "--output", type=OUTPUT_FILE, help="The file to write. The default is MODEL with .acnn.")
+@click.option("-o", "--output", type=OUTPUT_FILE, help="Its extension sets the format. Default: MODEL with .acnn.")
 @click.option("--fp16", is_flag=True, help="Round the weights to float16, which halves the file.")
 @click.option("--deployable", is_flag=True, help="Fail unless the result can run without Python.")
 @click.option("--validate", is_flag=True, help="Check it as `armconv validate` does, and write nothing if that fails.")
 @feed_options
 def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, validate: bool, feeds: Feeds) -> Report:
-    """Convert a model to an .acnn file, or to the format that the extension of --output names.
+    """Convert a model to an .acnn, .onnx or .armnn file.
 
     MODEL is an ONNX, TFLite, Caffe, Arm NN or .acnn file, and WEIGHTS a Caffe model's .caffemodel.
     """
-    if feeds.specs and not validate:
-        raise InputError("-i gives the inputs for --validate, and has no use without it")
+    if not validate and (feeds.specs or feeds.mean or feeds.std or feeds.bgr):
+        raise InputError("-i, --mean, --std and --bgr only make the inputs for --validate; the file holds none of them")
     model = source.read()
     for warning in model.round_to_float16() if fp16 else ():
         warn(f"{source.model}: {warning}")

@@ -152,6 +152,25 @@ def test_bench_profiles_in_source_names(cli_json):
     assert len(json.loads(Path("trace.json").read_text())["traceEvents"]) == len(report["profile"])
 
 
+@pytest.mark.parametrize("option", [["-i", SEVEN], ["--mean", "127"], ["--std", "128"], ["--bgr"]])
+def test_convert_does_not_seem_to_store_the_preparation_of_images(cli, option):
+    assert "only make the inputs for --validate" in cli("convert", DIGITS, "-o", "m.acnn", *option, status=2).stderr
+    assert not Path("m.acnn").exists()
+
+
+@pytest.mark.parametrize(
+    ("option", "needed"),
+    [("--top=3", "--labels"), ("--atol=0", "--expect"), ("--rtol=1", "--expect"), ("--equal-nan", "--expect")],
+)
+def test_run_warns_of_an_option_without_effect(cli, option, needed):
+    assert needed in cli("run", DIGITS, "-i", SEVEN, option).stderr
+    assert not cli("run", DIGITS, "-i", SEVEN).stderr
+
+
+def test_help_cuts_no_summary_short(cli):
+    assert "..." not in cli("--help").stdout.partition("Commands:")[2]
+
+
 def test_backends(cli_json):
     assert cli_json("backends")["backends"]["native"]["available"]
 
