@@ -12,13 +12,7 @@ import numpy as np
 from armconv.errors import ShapeError
 from armconv.graph import FLOAT32, DType, Quantization, Tensor
 from armconv.graph.shapes import normalize_axis
-from armconv.layers import (
-    Builder,
-    Dequantize,
-    DynamicQuantize,
-    Quantize,
-    Requantization,
-)
+from armconv.layers import Builder, Dequantize, DynamicQuantize, Quantize, Requantization
 from armconv.layers.checks import require_kind
 from armconv.layers.quant_building import reinterpret
 from armconv.layers.quant_conversion import UINT8

@@ -6,11 +6,7 @@ from typing import Literal
 
 from armconv.errors import ModelError
 from armconv.graph import Tensor
-from armconv.layers import (
-    Builder,
-    Pool,
-    QuantizedBinary,
-)
+from armconv.layers import Builder, Pool, QuantizedBinary
 from armconv.layers.checks import require_same_dtype
 from armconv.layers.quant_building import reinterpret
 from armconv.parsers.onnx.elementwise import import_leaky_relu

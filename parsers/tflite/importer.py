@@ -132,11 +132,8 @@ class _Frame:
             raise ModelError(f"it has {len(op.written)} outputs and states, but yields {len(results)}")
         for source, result in zip(op.written, results, strict=True):
             if source in op.outputs or source.is_variable:
-                declared = source.type
-                self.assign(
-                    source,
-                    _as_declared(g, _reinterpreted(g, result, declared) if handler.moves_data else result, declared),
-                )
+                value = _reinterpreted(g, result, source.type) if handler.moves_data else result
+                self.assign(source, _as_declared(g, value, source.type))
 
     def _callee(self, index: int) -> "Callee":
         if not 0 < index < len(self.subgraphs):
