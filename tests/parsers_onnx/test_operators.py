@@ -81,6 +81,12 @@ def test_padded_max_pool_points_at_the_first_of_equal_maxima(tmp_path, window):
     assert_matches_runtime(tmp_path, model_of(text), x=np.maximum(IMAGE - 1, 0))
 
 
+@pytest.mark.parametrize("scale", [0.1, 1 / 3, 2 / 3, 0.8, 1.2, 1.6])
+def test_nearest_resize_by_an_inexact_scale(tmp_path, scale):
+    nodes = 'y = Resize<coordinate_transformation_mode="asymmetric", nearest_mode="floor">(x, , scales)'
+    assert_nodes_match(tmp_path, nodes, normal(1, 2, 30), scales=np.float32([1, 1, scale]))
+
+
 def test_old_resize_by_scales_that_a_run_decides(tmp_path):
     model = model_of("(float[2,4,7,6] x, float[4] scales) => (float[n,c,h,w] y) { y = Resize(x, scales) }", 10)
     assert_matches_runtime(tmp_path, model, x=IMAGE, scales=CONSTANTS["scales"])
