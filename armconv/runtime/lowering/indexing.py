@@ -12,6 +12,8 @@ from armconv.program.views import View
 from armconv.runtime.lowering.emitter import Emitter, around
 from armconv.runtime.lowering.rules import lowers, not_float32
 
+_SHORTEST_ROW = 8
+
 
 def _result(e: Emitter, tensor: Tensor | None, like: View, shape: Sequence[int]) -> View:
     """The memory of `tensor`, or of an intermediate if there is none."""
@@ -84,6 +86,17 @@ def lower_resize(e: Emitter, layer: Resize, node: Node) -> None:
             x = emit_gather(e, x, axis, indices[:, 0], y)
             continue
         shape = (*x.shape[:axis], len(indices), *x.shape[axis + 1 :])
-        source, result = e.rows(e.reshape(x, around(x.shape, axis))), _result(e, y, x, around(shape, axis))
-        e.emit(Resample(source, e.constant(indices, INT64), e.constant(weights, FLOAT32), result))
+        source, result = e.reshape(x, around(x.shape, axis)), _result(e, y, x, around(shape, axis))
+        _emit_resample(e, source, e.constant(indices, INT64), e.constant(weights, FLOAT32), result)
         x = result if y else e.reshape(result, shape)
+
+
+def _emit_resample(e: Emitter, x: View, indices: View, weights: View, y: View) -> None:
+    """The kernel's vectors run along the inner axis, so one of size 1 changes places with the outer."""
+    outer, _, inner = x.shape
+    if inner > 1 or outer < _SHORTEST_ROW:
+        e.emit(Resample(e.rows(x), indices, weights, y))
+        return
+    turned = e.new(y.shape[::-1])
+    e.emit(Resample(e.rows(x.transposed((2, 1, 0))), indices, weights, turned))
+    e.copy(turned.transposed((2, 1, 0)), y)

@@ -22,7 +22,7 @@ def choose_homes(e: Emitter, nodes: Sequence[Node]) -> None:
         wishes: list[tuple[Tensor, View | None]] = []
         if isinstance(layer, Concat | Pad):
             if not (home and home.has_dense_rows):
-                home = e.homes[y] = e.new(y.type.static_shape, y.dtype)
+                home = e.homes[y] = _already_joined(e, node) or e.new(y.type.static_shape, y.dtype)
             if isinstance(layer, Concat):
                 wishes += _slots(layer, node, home)
             elif layer.mode == "constant" and _widths(node).min(initial=0) >= 0:
@@ -37,6 +37,16 @@ def choose_homes(e: Emitter, nodes: Sequence[Node]) -> None:
         for tensor, view in wishes:
             if view:
                 e.homes.setdefault(tensor, view)
+
+
+def _already_joined(e: Emitter, node: Node) -> View | None:
+    """Where the parts of a concatenation lie side by side, if a later one has them in the same order (DenseNet)."""
+    first = e.homes.get(node.inputs[0])
+    if not (isinstance(node.layer, Concat) and first):
+        return None
+    whole = first.restrided(node.output.type.static_shape, first.strides)
+    is_joined = all(e.homes.get(part) == slot for part, slot in _slots(node.layer, node, whole))
+    return whole if is_joined and whole.has_dense_rows else None
 
 
 def _slots(layer: Concat, node: Node, whole: View) -> Iterator[tuple[Tensor, View]]:

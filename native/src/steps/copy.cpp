@@ -61,6 +61,17 @@ void copy_alternate_words(Strided from, Strided to, Index rows, Index columns) {
   }
 }
 
+// Two runs into alternate words, as a channel shuffle puts them.
+void interleave_words(const uint32_t* even, const uint32_t* odd, uint32_t* y, Index count) {
+  auto copy_four = [&](Index i) {
+    const Quad a = *reinterpret_cast<const Quad*>(even + i), b = *reinterpret_cast<const Quad*>(odd + i);
+    *reinterpret_cast<Quad*>(y + 2 * i) = Quad{a[0], b[0], a[1], b[1]};
+    *reinterpret_cast<Quad*>(y + 2 * i + 4) = Quad{a[2], b[2], a[3], b[3]};
+  };
+  for (Index i = 0; i < count - 4; i += 4) copy_four(i);
+  copy_four(count - 4);
+}
+
 void copy_rows(Strided from, Strided to, Index rows, Index bytes, Index element) {
   auto* x = static_cast<const std::byte*>(from.data);
   auto* y = static_cast<std::byte*>(const_cast<void*>(to.data));
@@ -91,6 +102,10 @@ void copy_matrix(Strided from, Strided to, Index rows, Index columns, Index elem
     }
     if (from.row == 1 && element == 4) return transpose_words(from, to, rows, columns);
     if (from.column == 2 && element == 4) return copy_alternate_words(from, to, rows, columns);
+  }
+  if (element == 4 && columns == 2 && rows >= 4 && from.row == 1 && to.row == 2 && to.column == 1) {
+    auto* x = static_cast<const uint32_t*>(from.data);
+    return interleave_words(x, x + from.column, static_cast<uint32_t*>(const_cast<void*>(to.data)), rows);
   }
   if (columns < 8 && rows > columns) {  // Make the inner loop the long one.
     std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns);
