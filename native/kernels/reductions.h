@@ -98,19 +98,38 @@ void fold_columns(const Matrix& m, int function, float divisor) {
   });
 }
 
+// Call each pass(x, y, carried) on every row, where `carried` is the row's own. A few rows take each pass together:
+// alone, a short one would wait for its results between the passes.
+template <class Carried, class... Passes>
+ALWAYS_INLINE void for_row_passes(const Matrix& m, Passes... passes) {
+  constexpr Index kMostRows = 8;
+  const Index together = m.columns <= 512 ? kMostRows : 1;
+  for (Index first = 0; first < m.rows; first += together) {
+    Carried carried[kMostRows];
+    auto run = [&, end = smaller(first + together, m.rows)](auto pass) INLINED {
+      NO_UNROLL for (Index row = first; row < end; ++row) {
+        pass(m.x.data + row * m.x.stride, m.y.data + row * m.y.stride, carried[row - first]);
+      }
+    };
+    (run(passes), ...);
+  }
+}
+
 void softmax_rows(const Matrix& m, bool log) {
-  for (Index row = 0; row < m.rows; ++row) {
-    const float* x = m.x.data + row * m.x.stride;
-    float* y = m.y.data + row * m.y.stride;
-    const Vector top = fold_row(x, m.columns, Largest{});
-    const Vector total = fold_row(m.columns, Sum{}, [&](Index i, auto lanes) INLINED {
+  const Index count = m.columns;
+  auto find_top = [&](const float* x, float*, float& top) INLINED { top = fold_row(x, count, Largest{})[0]; };
+  auto exponentiate = [&](const float* x, float* y, float& carried) INLINED {
+    carried = fold_row(count, Sum{}, [&, top = carried](Index i, auto lanes) INLINED {
       const Vector shifted = lanes.read(x + i) - top, power = bounded_exponential(shifted);
       lanes.write(y + i, log ? shifted : power);
       return power;
-    });
-    const Vector scale = log ? splat(1) : 1.f / total, shift = splat(log ? __builtin_logf(total[0]) : 0);
-    for_vectors(m.columns, [&](Index i, auto lanes) INLINED { lanes.write(y + i, lanes.read(y + i) * scale - shift); });
-  }
+    })[0];
+  };
+  auto divide = [&](const float*, float* y, float total) INLINED {
+    const float scale = log ? 1 : 1 / total, shift = log ? __builtin_logf(total) : 0;
+    for_vectors(count, [&](Index i, auto lanes) INLINED { lanes.write(y + i, lanes.read(y + i) * scale - shift); });
+  };
+  for_row_passes<float>(m, find_top, exponentiate, divide);
 }
 
 void softmax_columns(const Matrix& m, bool log) {
@@ -128,20 +147,25 @@ void softmax_columns(const Matrix& m, bool log) {
 }
 
 void normalize_rows(const Matrix& m, const float* gamma, const float* beta, float epsilon, bool centered) {
-  const float count = m.columns;
-  for (Index row = 0; row < m.rows; ++row) {
-    const float* x = m.x.data + row * m.x.stride;
-    float* y = m.y.data + row * m.y.stride;
-    const Vector mean = centered ? fold_row(x, m.columns, Sum{}) / count : Vector{};
-    const Vector squares = fold_row(m.columns, Sum{}, [&](Index i, auto lanes) INLINED {
-      const Vector deviation = lanes.read(x + i) - mean;
+  struct Moments {
+    float mean, scale;
+  };
+  const Index count = m.columns;
+  auto find_mean = [&](const float* x, float*, Moments& row)
+                       INLINED { row.mean = centered ? fold_row(x, count, Sum{})[0] / count : 0; };
+  auto find_scale = [&](const float* x, float*, Moments& row) INLINED {
+    const Vector squares = fold_row(count, Sum{}, [&](Index i, auto lanes) INLINED {
+      const Vector deviation = lanes.read(x + i) - row.mean;
       return deviation * deviation;
     });
-    const float scale = 1 / __builtin_sqrtf(squares[0] / count + epsilon);
-    for_vectors(m.columns, [&](Index i, auto lanes) INLINED {
-      lanes.write(y + i, (lanes.read(x + i) - mean) * scale * lanes.read(gamma + i) + lanes.read(beta + i));
+    row.scale = 1 / __builtin_sqrtf(squares[0] / count + epsilon);
+  };
+  auto normalize = [&](const float* x, float* y, Moments row) INLINED {
+    for_vectors(count, [&](Index i, auto lanes) INLINED {
+      lanes.write(y + i, (lanes.read(x + i) - row.mean) * row.scale * lanes.read(gamma + i) + lanes.read(beta + i));
     });
-  }
+  };
+  for_row_passes<Moments>(m, find_mean, find_scale, normalize);
 }
 
 void weighted_sum(const float* const* rows, const float* weights, Index count, float* y, Index columns) {
