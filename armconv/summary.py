@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from armconv.graph import INT64, UNKNOWN, Dim, Graph, Node, Tensor
 from armconv.graph.shapes import product
-from armconv.layers import ConvTranspose, If, Loop, MatMul, QuantizedWeighted, Weighted, bind
+from armconv.layers import ConvTranspose, If, Loop, MatMul, Weighted, bind
+from armconv.layers.quant_linear import unwrapped
 from armconv.runtime.lowering import certain_obstacles, obstacle
 from armconv.serializer.acnn import StoredNetwork
 
@@ -89,7 +90,7 @@ def _multiply_adds(nodes: Iterable[Node]) -> Dim:
 
 def _node_multiply_adds(node: Node) -> Dim:
     """Of convolutions and matrix products, by their definition. A branch counts as its dearer side."""
-    layer = node.layer.layer if isinstance(node.layer, QuantizedWeighted) else node.layer
+    layer = unwrapped(node.layer)
     match layer:
         case Weighted() | MatMul() if any(x.type.dims is None for x in node.inputs):
             return UNKNOWN

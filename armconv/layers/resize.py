@@ -73,7 +73,7 @@ class Resize(Layer):
     def _positions(self, size: int, count: int, outputs: float, inputs: float) -> Array:
         # A scale such as 1/3 is inexact. Dividing in its own precision lands on the cells that it was meant to hit.
         picks_by_scale = self.mode == "nearest" and isinstance(outputs, float)
-        index = np.arange(count, dtype=np.float32 if picks_by_scale else np.float64)
+        index: Array = np.arange(count, dtype=np.float32 if picks_by_scale else np.float64)
         exact_count = size * outputs / inputs
         centres = (index + 0.5) * inputs / outputs
         match self.coordinates:

@@ -114,13 +114,17 @@ class Geometry:
 
 @dataclass(frozen=True, slots=True)
 class Convolve:
-    """x is [N, H, W, C], zero outside, and the weights are [outputs, kernel rows, kernel columns, C / groups]."""
+    """x is [N, H, W, C], zero outside, and the weights are [outputs, kernel rows, kernel columns, C / groups].
+
+    `rectified` is a hint that x has passed a ReLU, and so may be about half zeros.
+    """
 
     x: View
     weights: View
     bias: View
     geometry: Geometry
     y: Target
+    rectified: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,6 +2,7 @@
 #include "gemm.h"
 #include "pointwise.h"
 #include "reductions.h"
+#include "sparse.h"
 #include "windows.h"
 #include "winograd.h"
 
@@ -15,8 +16,11 @@ extern const Kernels kKernels{
     kLanes,
     kPanelVectors * kLanes,
     kWidestPanel * kLanes,
-    tile_rows(kPanelVectors),
+    
+    kMostSparsePanels * kPanelWidth,
+    kSparseDepth,
     gemm,
+    kSkipsZeros ? sparse_gemm : nullptr,
     depthwise,
     pool<true>,
     pool<false>,

@@ -43,15 +43,7 @@ __attribute__((noinline)) void finish_ragged(const Gemm& g, const Panel& panel, 
 }
 
 template <int MR, int NV>
-ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vector (&sums)[MR][NV]) {
-  const Index column = panel.column;
-  if (panel.width != NV * kLanes) {
-    float spilled[MR][NV * kLanes];
-    UNROLL for (int m = 0; m < MR; ++m) {
-      UNROLL for (int v = 0; v < NV; ++v) store(spilled[m] + v * kLanes, sums[m][v]);
-    }
-    return finish_ragged(g, panel, row, MR, spilled[0], NV * kLanes);
-  }
+ALWAYS_INLINE void store_tile(const Gemm& g, Index row, Index column, Vector (&sums)[MR][NV]) {
   if (g.residual) {
     UNROLL for (int m = 0; m < MR; ++m) {
       const float* residual = g.residual[row + m] + column;
@@ -59,10 +51,26 @@ ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vec
     }
   }
   const Clamp range = g.clamp;
+  auto store_all = [&](auto limited) INLINED {
+    UNROLL for (int m = 0; m < MR; ++m) {
+      float* c = g.c[row + m] + column;
+      UNROLL for (int v = 0; v < NV; ++v) store(c + v * kLanes, limited(sums[m][v]));
+    }
+  };
+  // A bound takes the same pipes as a multiplication, which shows where the depth is small.
+  if (range.high != kInfinity) return store_all([=](Vector x) INLINED { return clamp(x, range); });
+  if (range.low != -kInfinity) return store_all([=](Vector x) INLINED { return at_least(x, splat(range.low)); });
+  store_all([](Vector x) INLINED { return x; });
+}
+
+template <int MR, int NV>
+ALWAYS_INLINE void finish_tile(const Gemm& g, const Panel& panel, Index row, Vector (&sums)[MR][NV]) {
+  if (panel.width == NV * kLanes) return store_tile(g, row, panel.column, sums);
+  float spilled[MR][NV * kLanes];
   UNROLL for (int m = 0; m < MR; ++m) {
-    float* c = g.c[row + m] + column;
-    UNROLL for (int v = 0; v < NV; ++v) store(c + v * kLanes, clamp(sums[m][v], range));
+    UNROLL for (int v = 0; v < NV; ++v) store(spilled[m] + v * kLanes, sums[m][v]);
   }
+  finish_ragged(g, panel, row, MR, spilled[0], NV * kLanes);
 }
 
 // Add one depth index to a tile. `a(m)` gives the factor of row m.
@@ -77,6 +85,17 @@ ALWAYS_INLINE void accumulate(Vector (&sums)[MR][NV], const float*& weights, Fac
   }
 }
 
+// Likewise, with one lane of each row's vector as its factor.
+template <int Lane, int MR, int NV>
+ALWAYS_INLINE void accumulate_lane(Vector (&sums)[MR][NV], const float*& weights, const Vector (&a)[MR]) {
+  Vector w[NV];
+  UNROLL for (int v = 0; v < NV; ++v) w[v] = load(weights + v * kLanes);
+  weights += NV * kLanes;
+  UNROLL for (int m = 0; m < MR; ++m) {
+    UNROLL for (int v = 0; v < NV; ++v) multiply_add_lane<Lane>(sums[m][v], w[v], a[m]);
+  }
+}
+
 // Add the run of `depth` values at index k of each row.
 template <int MR, int NV>
 ALWAYS_INLINE void accumulate_run(Vector (&sums)[MR][NV], const float*& weights, const float* (&a)[MR], Index k,
@@ -87,7 +106,8 @@ ALWAYS_INLINE void accumulate_run(Vector (&sums)[MR][NV], const float*& weights,
     if constexpr (kMultipliesByLane) {
       Vector four[MR];
       UNROLL for (int m = 0; m < MR; ++m) four[m] = load(a[m] + k);
-      UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return four[m][i]; });
+      accumulate_lane<0>(sums, weights, four), accumulate_lane<1>(sums, weights, four);
+      accumulate_lane<2>(sums, weights, four), accumulate_lane<3>(sums, weights, four);
     } else {
       UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return a[m][k + i]; });
     }

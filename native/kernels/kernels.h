@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 
 namespace armconv {
 
@@ -34,14 +35,20 @@ struct Gemm {
   Clamp clamp;
 };
 
+// For each row of a Gemm: Kernels::sparse_width sums, and a mask for every Kernels::sparse_depth values of each tap.
+struct SparseScratch {
+  float* sums;
+  uint64_t* masks;
+};
+
 // One output row of a window over channels-last pixels.
 struct WindowRow {
   const float* const* rows;  // The input rows that the window meets, each from its first pixel.
   Index row_count;
   Index width, pixel_stride;  // Of the input.
   Index kernel, stride, dilation, pad;
-  Index begin, end, channels;  // The output pixels and channels to compute.
-  Rows<float> y;               // From pixel 0.
+  Index pixels, channels;  // Of the output.
+  Rows<float> y;
 };
 
 struct DepthwiseRow : WindowRow {
@@ -92,9 +99,11 @@ struct Matrix {
 struct Kernels {
   const char* name;
   Index lanes;
-  Index panel_width, widest_panel, tile_rows;
+  Index panel_width, widest_panel;
+  Index sparse_width, sparse_depth;
 
   void (*gemm)(const Gemm&);
+  void (*sparse_gemm)(const Gemm&, SparseScratch);  // Null where skipping zeros would not pay.
   void (*depthwise)(const DepthwiseRow&);
   void (*max_pool)(const WindowRow&);
   void (*sum_pool)(const WindowRow&);

@@ -53,15 +53,33 @@ ALWAYS_INLINE Vector splat(float x) { return x - Vector{}; }
 ALWAYS_INLINE Vector load(const float* p) { return *reinterpret_cast<const UnalignedVector*>(p); }
 ALWAYS_INLINE void store(float* p, Vector v) { *reinterpret_cast<UnalignedVector*>(p) = v; }
 
+// Ask for floats that may not exist, into the cache of this level.
+template <int Level>
+ALWAYS_INLINE void prefetch(const float* p, Index offset) {
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + offset * sizeof(float)), 0, 4 - Level);
+}
+
 // sum += a * b, for a Vector or float b.
 template <class Factor>
 ALWAYS_INLINE void multiply_add(Vector& sum, Vector a, Factor b) {
 #if defined(ARMCONV_AVX2)  // Left free to choose the form, GCC moves the sums between registers until one spills.
   Vector total = sum;
-  asm("vfmadd231ps %2, %1, %0" : "+x"(total) : "x"(a), "x"(b - Vector{}));
+  asm("vfmadd231ps %1, %2, %0" : "+x"(total) : "xm"(a), "x"(b - Vector{}));
   sum = total;
 #else
   sum += a * b;
+#endif
+}
+
+// sum += a * b[Lane].
+template <int Lane>
+ALWAYS_INLINE void multiply_add_lane(Vector& sum, Vector a, Vector b) {
+#if defined(ARMCONV_NEON)  // Here too, GCC would move the sums between registers.
+  Vector total = sum;
+  asm("fmla %0.4s, %1.4s, %2.s[%c3]" : "+w"(total) : "w"(a), "w"(b), "i"(Lane));
+  sum = total;
+#else
+  multiply_add(sum, a, b[Lane]);
 #endif
 }
 
@@ -69,6 +87,21 @@ ALWAYS_INLINE Bits lane_numbers() {
   Bits numbers{};
   UNROLL for (int i = 0; i < kLanes; ++i) numbers[i] = i;
   return numbers;
+}
+
+// Bit i is set where lane i is not zero.
+ALWAYS_INLINE uint32_t nonzero_lanes(Vector v) {
+#if defined(ARMCONV_AVX512)
+  return _mm512_cmp_ps_mask(v, Vector{}, _CMP_NEQ_UQ);
+#elif defined(ARMCONV_AVX2)
+  return _mm256_movemask_ps(Vector(v != 0.f));
+#elif defined(ARMCONV_NEON)
+  return vaddvq_s32((v != 0.f) & Bits{1, 2, 4, 8});
+#else
+  uint32_t bits = 0;
+  UNROLL for (int i = 0; i < kLanes; ++i) bits |= uint32_t(v[i] != 0) << i;
+  return bits;
+#endif
 }
 
 // How much of a vector a kernel may touch: all of it, or the first lanes at the end of a row.

@@ -74,8 +74,8 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& d, Index x) {
 
 template <int Kernel, int Stride>
 void depthwise_strips(const DepthwiseRow& d) {
-  constexpr int kFewest = 4, kMost = 8;
-  Index x = d.begin, end = d.end;
+  constexpr int kFewest = 4, kMost = Kernel < 7 ? 8 : 7;
+  Index x = 0, end = d.pixels;
   while (x < end && x * Stride - d.pad < -(Kernel / 2)) depthwise_pixel(d, x++);
   while (x < end && (end - 1) * Stride - d.pad + Kernel / 2 >= d.width) depthwise_pixel(d, --end);
   while (end - x >= kFewest) {
@@ -90,8 +90,9 @@ void depthwise(const DepthwiseRow& d) {
   if (d.dilation == 1 && d.stride <= 2) {
     if (d.kernel == 3) return d.stride == 1 ? depthwise_strips<3, 1>(d) : depthwise_strips<3, 2>(d);
     if (d.kernel == 5) return d.stride == 1 ? depthwise_strips<5, 1>(d) : depthwise_strips<5, 2>(d);
+    if (d.kernel == 7 && d.stride == 1) return depthwise_strips<7, 1>(d);
   }
-  for (Index x = d.begin; x < d.end; ++x) depthwise_pixel(d, x);
+  for (Index x = 0; x < d.pixels; ++x) depthwise_pixel(d, x);
 }
 
 template <bool Maximum, int Vectors, class Lanes>
@@ -113,7 +114,7 @@ ALWAYS_INLINE void pool_channels(const WindowRow& w, const TapRange& taps, float
 
 template <bool Maximum>
 void pool(const WindowRow& w) {
-  for (Index x = w.begin; x < w.end; ++x) {
+  for (Index x = 0; x < w.pixels; ++x) {
     const TapRange taps(w, x);
     float* y = w.y.data + x * w.y.stride;
     for (Index channel = 0; channel < w.channels;) {

@@ -237,12 +237,15 @@ struct Target {
 };
 
 // x is [N, H, W, C], zero outside, and the weights are [outputs, kernel rows, kernel columns, C / groups].
+//
+// `rectified` is a hint that x has passed a ReLU, and so may be about half zeros.
 struct Convolve {
   View x{};
   View weights{};
   View bias{};
   Geometry geometry{};
   Target y{};
+  bool rectified{};
 
   void read(const flat::Table& table) {
     table.read(0, x);
@@ -250,6 +253,7 @@ struct Convolve {
     table.read(2, bias);
     table.read(3, geometry);
     table.read(4, y);
+    table.read(5, rectified);
   }
 };
 

@@ -95,8 +95,15 @@ def transposed_convolution(rng):
 
 def depthwise(rng):
     x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, 2, 5, 24), *sizes(rng, 1, 1, 40))
-    kernel, stride, channels = pick(rng, [3, 3, 5]), pick(rng, [1, 2]), x.shape[-1]
-    window = Window.of([kernel] * 2, [stride] * 2, pads=[sizes(rng, 2, 0, 3), sizes(rng, 2, 0, 3)])
+    kernel, stride, dilation, channels = (
+        pick(rng, [3, 3, 5, 7]),
+        pick(rng, [1, 2]),
+        pick(rng, [1, 1, 2, 6]),
+        x.shape[-1],
+    )
+    fewest = max(0, (dilation * (kernel - 1) - 3) // 2)
+    pads = [sizes(rng, 2, fewest, fewest + 3) for _ in range(2)]
+    window = Window.of([kernel] * 2, [stride] * 2, [dilation] * 2, pads)
     layer = Conv(window, channels, activations=pick(rng, ACTIVATIONS))
     return case(lambda g, x: with_epilogue(g, rng, weighted(g, rng, layer, x, channels, window.kernel, channels)), x)
 
@@ -113,6 +120,40 @@ def residual_block(rng):
         return conv(g, rng, g.add(RELU, total), 5)
 
     return case(build, x)
+
+
+def rectified(rng):
+    """Few, half or most of the inputs are zeros, and the layers are wide enough to skip them."""
+    x = floats(rng, 1, *sizes(rng, 2, 1, 9), pick(rng, [1, 1, 2]) * 2 * sizes(rng, 1, 24, 70)[0])
+    x += pick(rng, [1, 0, 0, -1, -3])
+    groups = pick(rng, [1, 1, 2])
+    filters = groups * pick(rng, [48, 96, 112, 192, 384, *sizes(rng, 3, 49, 420)])
+
+    def build(g, x):
+        y = conv(g, rng, g.add(RELU, x), filters, pick(rng, [1, 1, 2, 3]), pick(rng, [1, 2]), groups)
+        if rng.random() < 0.4:
+            y = g.binary("add", weighted(g, rng, Conv(Window.of((1, 1))), g.add(RELU, y), filters, (1, 1)), y)
+        return with_epilogue(g, rng, y)
+
+    return case(build, x)
+
+
+def dense_block(rng):
+    """Each layer reads the concatenation of several earlier ones."""
+
+    def build(g, x):
+        parts = [conv(g, rng, x, 5)]
+        for _ in range(4):
+            chosen = parts if rng.random() < 0.7 else [pick(rng, parts) for _ in range(3)]
+            parts.append(conv(g, rng, g.concat(chosen[rng.integers(len(chosen)) // 2 :], 3), *sizes(rng, 2, 1, 3)))
+        return conv(g, rng, g.concat(parts, 3), 4)
+
+    return case(build, floats(rng, 2, 5, 4, 3))
+
+
+def channel_shuffle(rng):
+    x = floats(rng, 3, *sizes(rng, 1, 2, 3), *sizes(rng, 1, 1, 19))
+    return case(lambda g, x: g.transpose(x, (0, 2, 1)), x)
 
 
 def chain(rng):
@@ -290,7 +331,10 @@ def recurrence(rng):
 CASES = {
     any_convolution: 60,
     transposed_convolution: 30,
-    depthwise: 40,
+    depthwise: 60,
+    rectified: 30,
+    dense_block: 10,
+    channel_shuffle: 8,
     residual_block: 24,
     chain: 16,
     computed_weights: 6,

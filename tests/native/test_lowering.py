@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 import armconv
-from armconv.layers import RELU, Conv, Window
+from armconv.layers import RELU, Conv, Dense, Window
 from armconv.program.program import Space
 from armconv.runtime import Network, deploy
+from armconv.runtime.library import instruction_set
 from armconv.runtime.lowering.arena import views_in
 from armconv.runtime.profile import profile
 from tests.native import cases
@@ -33,6 +34,13 @@ def escaping(g, x):
     return y, g.add(RELU, y)
 
 
+def growing(g, x):
+    parts = [pointwise(g, x)]
+    for _ in range(3):
+        parts.append(pointwise(g, g.concat(parts, 3)))
+    return g.concat(parts, 3)
+
+
 def repeated(g, x):
     y = pointwise(g, x)
     return g.concat([y, y], 3)
@@ -44,6 +52,7 @@ def repeated(g, x):
         pytest.param(residual, {"Convolve": 3}, id="residual-and-activation-in-the-epilogue"),
         pytest.param(escaping, {"Convolve": 1, "Elementwise": 1}, id="an-output-is-not-fused-away"),
         pytest.param(lambda g, x: g.concat([pointwise(g, x), pointwise(g, x, 3)], 3), {"Convolve": 2}, id="concat"),
+        pytest.param(growing, {"Convolve": 4}, id="concatenations-share-their-parts"),
         pytest.param(repeated, {"Convolve": 1, "Copy": 1}, id="a-repeated-part-is-copied"),
         pytest.param(lambda g, x: [pointwise(g, y) for y in g.split(x, 3, [1, 3])], {"Convolve": 2}, id="split"),
         pytest.param(lambda g, x: pointwise(g, g.channels_last(x)), {"Convolve": 1}, id="the-caller's-layout"),
@@ -72,6 +81,40 @@ def kernels_of(kind):
 def test_generated_graphs_reach_the_kernels_they_are_meant_for(kind, expected):
     kernels = kernels_of(kind)
     assert {part for part in expected if any(part in kernel for kernel in kernels)} == expected
+
+
+def run_rectified(x, weights, bias):
+    def build(g, x):
+        return g.add(Dense(), g.add(RELU, x), g.constant(weights), g.constant(bias))
+
+    network = Network(deploy(graph_of(build, x)))
+    return network.run({"x0": x})["y0"], profile(network, {"x0": x}, 1)[-1].kernel
+
+
+def test_skipping_zeros_changes_no_bit():
+    """The same rows, once among rows that are mostly zeros, and once among rows with none."""
+    rows, weights, bias = normal(3, 200), normal(200, 200), normal(200)
+    (among_zeros, kernel), (among_ones, _) = (
+        run_rectified(np.concatenate([np.full((60, 200), fill, np.float32), rows]), weights, bias) for fill in (-1, 1)
+    )
+    assert kernel == ("pointwise" if instruction_set() == "generic" else "sparse pointwise")
+    np.testing.assert_array_equal(among_zeros[60:], among_ones[60:])
+    assert_close(among_zeros[60:], np.maximum(rows, 0) @ weights.T + bias)
+
+
+@pytest.mark.parametrize("special", [np.inf, np.nan])
+def test_a_zero_times_a_weight_that_is_not_finite_is_nan(special):
+    weights = normal(192, 128)
+    weights[70, 100] = special
+    y, _ = run_rectified(np.zeros((9, 128), np.float32), weights, normal(192))
+    assert np.isnan(y).nonzero()[1].tolist() == [70] * 9
+
+
+def test_a_nan_among_zeros_is_not_skipped():
+    x = np.zeros((9, 128), np.float32)
+    x[4, 77] = np.nan
+    y, _ = run_rectified(x, normal(192, 128), normal(192))
+    assert np.isnan(y).nonzero()[0].tolist() == [4] * 192
 
 
 def test_winograd_can_be_turned_off(monkeypatch):

@@ -10,7 +10,7 @@ from armconv import limits
 from armconv.graph import FLOAT32, Array, DType, Node, Tensor
 from armconv.layers import Binary, Unary
 from armconv.program.program import Buffer, Operation, Space, Step
-from armconv.program.steps import Apply, Copy, Function, Target
+from armconv.program.steps import Apply, Convolve, Copy, Elementwise, Function, Multiply, Target
 from armconv.program.views import DataType, View, dense_strides, merge_axes
 from armconv.serializer.acnn import constant_key
 
@@ -23,12 +23,18 @@ class Emitter:
         self.views: dict[Tensor, View] = {}
         self.homes: dict[Tensor, View] = {}  # Where a tensor should be written to save a copy; only a hint.
         self.counts: dict[Tensor, View] = {}  # Where a run leaves the length of each bounded tensor.
+        self.rectified: set[int] = set()  # The buffers that hold results of a ReLU.
         self.sources: tuple[str, ...] = ()
         self.absorbed: Sequence[Node] = ()  # The element-wise nodes that follow the node being lowered.
         self._constant_buffers: dict[object, int] = {}
 
     def emit(self, operation: Operation) -> None:
         self.steps.append(Step(operation, self.sources))
+        match operation:
+            case Convolve(y=y) | Elementwise(y=y) | Multiply(y=y) if y.epilogue and _is_relu(y.epilogue[-1]):
+                self.rectified.add(y.view.buffer)
+            case Copy(x, view) if x.buffer in self.rectified:
+                self.rectified.add(view.buffer)
 
     def new(self, shape: Sequence[int], dtype: DType = FLOAT32, space: Space = Space.ARENA, position: int = 0) -> View:
         self.buffers.append(Buffer(space, position, math.prod(shape) * dtype.itemsize))
@@ -96,6 +102,10 @@ class Emitter:
         result = view.reshaped(shape) or self.dense(view).reshaped(shape)
         assert result
         return result
+
+
+def _is_relu(link: Apply) -> bool:
+    return link.function is Function.CLIP and link.alpha == 0
 
 
 def unary_link(layer: Unary) -> Apply:

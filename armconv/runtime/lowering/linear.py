@@ -38,7 +38,8 @@ def _emit_convolution(e: Emitter, x: View, weights: View, bias: View, geometry: 
     if not (weights.size and x.size):
         emit_elementwise(e, bias, y)
     elif len(geometry.kernel) <= 2:
-        e.emit(Convolve(as_image(x), as_image(weights), bias, geometry_part(geometry, slice(2)), y.map(as_image)))
+        window = geometry_part(geometry, slice(2))
+        e.emit(Convolve(as_image(x), as_image(weights), bias, window, y.map(as_image), x.buffer in e.rectified))
     else:
         _emit_volume(e, x, weights, bias, geometry, y)
 

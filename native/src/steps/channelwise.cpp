@@ -6,29 +6,43 @@ namespace {
 
 constexpr Index kChannelUnit = 16;  // A cache line, and a whole number of vectors.
 
-// Call body(window, output row, first kernel row) for each row of a task.
+// Every `step`-th pixel of an output row, from `first`.
+struct Comb {
+  Index row, first, step;
+
+  Rows<float> of(const Image& image, Index channel) const {
+    return {image.data ? image.at(row, first) + channel : nullptr, step * image.pixel_stride};
+  }
+};
+
+// Call body(window, its output pixels, first kernel row) to cover a task. With a stride of 1, a dilated window reads
+// one comb of the input for each comb of the output, and on those it is an ordinary window.
 template <class Body>
 void for_window_rows(const Stage& s, const Task& task, Range channels, const float** rows, Body body) {
-  for (Index row = task.rows.begin; row < task.rows.end; ++row) {
-    Index count = 0, skipped = 0;
-    for (Index i = 0, source = s.vertical.reads({row, row + 1}).begin; i < s.vertical.kernel && source < s.x.shape[1];
-         ++i, source += s.vertical.dilation) {
-      source < 0 ? void(++skipped) : void(rows[count++] = task.input.row(source) + channels.begin);
+  const Axis& h = s.horizontal;
+  const Index step = h.stride == 1 ? h.dilation : 1;
+  for (Index first = task.columns.begin; first < std::min(task.columns.begin + step, task.columns.end); ++first) {
+    const Index origin = h.at(first, 0), column = (origin % step + step) % step;
+    const Index width = ceil_div(std::max<Index>(s.x.shape[2] - column, 0), step);
+    for (Index row = task.rows.begin; row < task.rows.end; ++row) {
+      const Range taps = s.vertical.taps_within(row, s.x.shape[1]);
+      for (Index tap = taps.begin; tap < taps.end; ++tap) {
+        rows[tap - taps.begin] = task.input.at(s.vertical.at(row, tap), width ? column : 0) + channels.begin;
+      }
+      const Comb comb{row, first, step};
+      const WindowRow window{rows,
+                             taps.size(),
+                             width,
+                             step * task.input.pixel_stride,
+                             h.kernel,
+                             h.stride,
+                             h.dilation / step,
+                             (column - origin) / step,
+                             ceil_div(task.columns.end - first, step),
+                             channels.size(),
+                             comb.of(task.output, channels.begin)};
+      body(window, comb, taps.begin);
     }
-    const Axis& h = s.horizontal;
-    body(WindowRow{rows,
-                   count,
-                   s.x.shape[2],
-                   task.input.pixel_stride,
-                   h.kernel,
-                   h.stride,
-                   h.dilation,
-                   h.pad,
-                   task.columns.begin,
-                   task.columns.end,
-                   channels.size(),
-                   {task.output.row(row) + channels.begin, task.output.pixel_stride}},
-         row, skipped);
   }
 }
 
@@ -46,12 +60,11 @@ class Depthwise : public Convolution {
     const Range channels = share(groups, task.part, task.parts, kChannelUnit);
     const float* own = packed(task.frame) + channels.begin * (1 + taps());
     const Image residual = epilogue.residual(task.frame, task.batch);
-    for_window_rows(
-        *this, task, channels, rows_.in(task.scratch), [&](const WindowRow& window, Index row, Index skipped) {
-          const Rows<const float> added{residual.data ? residual.row(row) + channels.begin : nullptr,
-                                        residual.pixel_stride};
-          task.frame.kernels.depthwise({window, own, taps(), skipped * horizontal.kernel, added, epilogue.clamp});
-        });
+    auto convolve = [&](const WindowRow& window, Comb comb, Index skipped) {
+      const auto [added, stride] = comb.of(residual, channels.begin);
+      task.frame.kernels.depthwise({window, own, taps(), skipped * horizontal.kernel, {added, stride}, epilogue.clamp});
+    };
+    for_window_rows(*this, task, channels, rows_.in(task.scratch), convolve);
     finish(task, channels);
   }
 
@@ -88,7 +101,7 @@ class Pooling : public Stage {
     const Range channels = share(y.shape[3], task.part, task.parts, kChannelUnit);
     const auto pool = is_maximum_ ? task.frame.kernels.max_pool : task.frame.kernels.sum_pool;
     for_window_rows(*this, task, channels, rows_.in(task.scratch),
-                    [&](const WindowRow& window, Index, Index) { pool(window); });
+                    [&](const WindowRow& window, Comb, Index) { pool(window); });
     finish(task, channels);
   }
 

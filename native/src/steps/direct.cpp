@@ -10,19 +10,14 @@ class Direct : public Convolution {
  public:
   Direct(const schema::Convolve& op, Setup& setup)
       : Convolution(op, setup),
-        panels_(setup.kernels, vertical.kernel * horizontal.kernel * depth, y.shape[3] / groups) {
+        panels_(setup.kernels, vertical.kernel * horizontal.kernel * depth, y.shape[3] / groups),
+        skips_zeros_(may_skip_zeros(op, setup)) {
     // A few channel planes are read as they lie; many would thrash the cache, and are transposed first.
     const bool is_planar = x.shape[3] <= 4 && x.strides[2] == 1, has_close_channels = std::abs(x.strides[3]) <= 4;
     is_staged_ = is_padded() || !(is_planar || has_close_channels) || (x.space == Space::kLocal && vertical.kernel > 1);
-    name = vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct";
-    channel_parts = groups > 1 ? groups : panels_.count(), repeats_work = is_staged_;
-    prepare_weights(setup, 'c', checked_product(groups, panels_.floats()));
-
-    // Large weights are worth more rows per pass than the cache would suggest.
-    const double pixel_floats =
-        double(x.shape[3]) * (is_staged_ ? vertical.stride * horizontal.stride : 1) + std::min<Index>(y.shape[3], 256);
-    size_blocks(
-        std::clamp<Index>(kBlockBytes / sizeof(float) / pixel_floats, weight_bytes > kBlockBytes ? 64 : 24, 1024));
+    repeats_work = is_staged_;
+    prepare_weights(setup, skips_zeros_ ? 's' : 'c', checked_product(groups, panels_.floats()) + skips_zeros_);
+    size_blocks(pixels_per_block());
     const Index pixels = block_rows * block_columns;
     a_ = setup.reserve_scratch<const float*>(pixels), c_ = setup.reserve_scratch<float*>(pixels);
     residual_ = setup.reserve_scratch<const float*>(pixels);
@@ -34,6 +29,17 @@ class Direct : public Convolution {
       staged_ = setup.reserve_scratch<float>(checked_product(vertical.reads({0, block_rows}).size(), row));
     }
     list_taps();
+
+    const Kernels& kernels = setup.kernels;
+    skips_zeros_ = skips_zeros_ && run_ > 1 && std::isfinite(packed(setup.constants_only())[groups * panels_.floats()]);
+    if (skips_zeros_) {
+      sums_ = setup.reserve_scratch<float>(pixels * kernels.sparse_width);
+      masks_ =
+          setup.reserve_scratch<uint64_t>(checked_product(pixels, taps_.size(), ceil_div(run_, kernels.sparse_depth)));
+    }
+    channel_parts = groups > 1 ? groups : skips_zeros_ ? ceil_div(y.shape[3], kernels.sparse_width) : panels_.count();
+    name = std::string(skips_zeros_ ? "sparse " : "") +
+           (vertical.kernel * horizontal.kernel == 1 ? "pointwise" : "direct");
   }
 
   void compute(const Task& task) const override {
@@ -59,13 +65,28 @@ class Direct : public Convolution {
       for (Index i = 0; group != shifted && i < pixels; ++i) a[i] += (group - shifted) * depth * layout_.channel_stride;
       const float* panels = packed(task.frame) + group * panels_.floats() + panels_.offset(own.begin);
       const float* next = own.end < filters ? packed(task.frame) + panels_.offset(own.end) : nullptr;
-      task.frame.kernels.gemm({a, c, residual.data ? residuals : nullptr, pixels, taps_.data(), Index(taps_.size()),
-                               run_, panels, own.size(), group * filters + own.begin, next, epilogue.clamp});
+      const Gemm product{
+          a,      c,          residual.data ? residuals : nullptr, pixels, taps_.data(),  Index(taps_.size()), run_,
+          panels, own.size(), group * filters + own.begin,         next,   epilogue.clamp};
+      if (skips_zeros_) {
+        task.frame.kernels.sparse_gemm(product, {sums_.in(task.scratch), masks_.in(task.scratch)});
+      } else {
+        task.frame.kernels.gemm(product);
+      }
     }
     finish(task, {own_groups.begin * filters + own.begin, (own_groups.end - 1) * filters + own.end});
   }
 
  private:
+  // Weights that are large, or that pass through the first-level cache, are worth more pixels than would fit the
+  // second.
+  Index pixels_per_block() const {
+    const double pixel_floats =
+        double(x.shape[3]) * (is_staged_ ? vertical.stride * horizontal.stride : 1) + std::min<Index>(y.shape[3], 256);
+    const Index fewest = skips_zeros_ ? 200 : weight_bytes > kBlockBytes ? 64 : 24;
+    return std::clamp<Index>(kBlockBytes / sizeof(float) / pixel_floats, fewest, 1024);
+  }
+
   // A window is read as runs of adjacent values. Runs too short to pay for their loops are listed value by value.
   void list_taps() {
     constexpr Index kShortestRun = 12;
@@ -117,19 +138,32 @@ class Direct : public Convolution {
         panels_.fill(packed, {tap * depth, (tap + 1) * depth}, {source, weights.strides[3], weights.strides[0]});
       }
     }
+    // Zero times infinity is NaN, so zeros may be skipped only if the weights' sum, which follows them, is finite.
+    const Index floats = groups * panels_.floats();
+    if (skips_zeros_) frame.kernels.fold_rows({{packed - floats, 0}, {packed, 0}, 1, floats}, int(Function::kAdd), 1);
   }
 
   Panels panels_;
-  bool is_staged_;
+  bool skips_zeros_, is_staged_;
   std::vector<Index> taps_;
   Image layout_{};  // The strides of what the kernel reads.
   Index run_ = 1;
   Slot<const float*> a_, residual_;
   Slot<float*> c_;
-  Slot<float> staged_;
+  Slot<float> staged_, sums_;
+  Slot<uint64_t> masks_;
 };
 
 }  // namespace
+
+bool may_skip_zeros(const schema::Convolve& op, const Setup& setup) {
+  constexpr Index kLeastDepth = 24;
+  const Tensor x = setup.source(op.x, 4), weights = setup.source(op.weights, 4);
+  const Index depth = weights.shape[3];
+  if (!op.rectified || !setup.kernels.sparse_gemm || depth < kLeastDepth || x.shape[3] < depth) return false;
+  const Index filters = weights.shape[0] / (x.shape[3] / depth);
+  return 2 * filters >= setup.kernels.sparse_width && weights.constant && setup.source(op.bias).constant;
+}
 
 StagePointer make_stage(const schema::Convolve& op, Setup& setup) {
   if (StagePointer stage = make_depthwise(op, setup)) return stage;

@@ -109,7 +109,7 @@ class Stage : public Sliding {
   virtual void compute(const Task& task) const = 0;
 
   const Epilogue epilogue;
-  const char* name = "";
+  std::string name;
   double multiply_adds = 0;
 
  protected:
@@ -141,6 +141,9 @@ class Convolution : public Stage {
 
 StagePointer make_stage(const schema::Convolve& op, Setup& setup);
 StagePointer make_stage(const schema::Pooling& op, Setup& setup);
+
+// Whether the direct algorithm would look for zeros in the image, to skip their multiplications.
+bool may_skip_zeros(const schema::Convolve& op, const Setup& setup);
 
 // These two give null where they do not apply or would not pay.
 StagePointer make_depthwise(const schema::Convolve& op, Setup& setup);

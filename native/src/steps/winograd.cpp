@@ -187,9 +187,11 @@ StagePointer make_winograd(const schema::Convolve& op, Setup& setup) {
       (choice && *choice == '0')) {
     return nullptr;
   }
+  constexpr double kSparseShare = 0.55;  // Of the direct algorithm's time, with the usual zeros of a ReLU and padding.
   Index best = 1;
+  double least = cycles(1, x, y, setup.kernels.lanes) * (may_skip_zeros(op, setup) ? kSparseShare : 1);
   for (Index size : {2, 4}) {
-    if (cycles(size, x, y, setup.kernels.lanes) < cycles(best, x, y, setup.kernels.lanes)) best = size;
+    if (const double own = cycles(size, x, y, setup.kernels.lanes); own < least) best = size, least = own;
   }
   return best == 1 ? nullptr : std::make_unique<Winograd>(op, setup, best);
 }
