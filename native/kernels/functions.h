@@ -49,13 +49,31 @@ ALWAYS_INLINE Vector exponential_minus_one(Vector x) {
   return scale * e.excess + (scale - 1.f);
 }
 
+// 2^power = scale * fraction, for a power in [-127, 128]. The scale is 0 at one end and infinite at the other.
+struct SplitExp2 {
+  Vector scale, fraction;
+
+  ALWAYS_INLINE explicit SplitExp2(Vector power) {
+    constexpr float kRounder = 0x1.8p23f + 127;  // Adding it leaves a biased exponent in the low bits.
+    const Vector shifted = power + kRounder;
+    scale = Vector(UnsignedBits(shifted) << 23);
+    fraction = polynomial(power - (shifted - kRounder), 0.00132647273f, 0.00967151299f, 0.0555073358f, 0.240222424f,
+                          0.693147004f, 1.f);
+  }
+};
+
 // x * sigmoid(gate).
 ALWAYS_INLINE Vector gated(Vector x, Vector gate) {
-  constexpr float kRounder = 0x1.8p23f + 127;  // Adding it leaves a biased exponent in the low bits.
-  const Vector power = clamp(gate * -1.44269504f, -127.f, 128.f), shifted = power + kRounder;
-  const Vector fraction = polynomial(power - (shifted - kRounder), 0.00132647273f, 0.00967151299f, 0.0555073358f,
-                                     0.240222424f, 0.693147004f, 1.f);
-  return x / (Vector(UnsignedBits(shifted) << 23) * fraction + 1.f);
+  const SplitExp2 e(clamp(gate * -1.44269504f, -127.f, 128.f));
+  return x / (e.scale * e.fraction + 1.f);
+}
+
+// max(x, 0) - a * erfc(a / sqrt(2)) / 2, with a = |x|. The polynomial is log2 of that tail; it is -127 at the bound.
+ALWAYS_INLINE Vector gelu(Vector x) {
+  const Vector a = at_most(magnitude(x), splat(10.185f));
+  const SplitExp2 tail(polynomial(a, -2.3349437e-06f, 3.37377496e-05f, -0.000161293516f, -0.000191704341f,
+                                  0.00712686637f, -0.0525336154f, -0.459198296f, -1.151106f, -1.f));
+  return at_least(x, Vector{}) - a * tail.scale * tail.fraction;
 }
 
 ALWAYS_INLINE Vector hyperbolic_tangent(Vector x) {

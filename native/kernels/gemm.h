@@ -96,23 +96,29 @@ ALWAYS_INLINE void accumulate_lane(Vector (&sums)[MR][NV], const float*& weights
   }
 }
 
-// Add the run of `depth` values at index k of each row.
+// Add the run of `depth` values at index `start` of each row.
 template <int MR, int NV>
-ALWAYS_INLINE void accumulate_run(Vector (&sums)[MR][NV], const float*& weights, const float* (&a)[MR], Index k,
+ALWAYS_INLINE void accumulate_run(Vector (&sums)[MR][NV], const float*& weights, const float* (&a)[MR], Index start,
                                   Index depth, uintptr_t& ahead, uintptr_t ahead_step) {
-  const Index end = k + depth;
-  for (const Index fours = end - 3; k < fours; k += 4, ahead += ahead_step) {
+  constexpr Index kStep = sizeof(float);
+  Index offset = start * kStep;  // In bytes, which every instruction set can add to an address.
+  auto at = [&](int m) INLINED { return reinterpret_cast<const float*>(uintptr_t(a[m]) + offset); };
+  for (const Index end = offset + (depth & -4) * kStep; offset != end; offset += 4 * kStep, ahead += ahead_step) {
+    asm("" : "+r"(offset));  // Or the compiler prepares trip counts and final addresses for every tile, on the stack.
     __builtin_prefetch(reinterpret_cast<const void*>(ahead), 0, 2);
     if constexpr (kMultipliesByLane) {
       Vector four[MR];
-      UNROLL for (int m = 0; m < MR; ++m) four[m] = load(a[m] + k);
+      UNROLL for (int m = 0; m < MR; ++m) four[m] = load(at(m));
       accumulate_lane<0>(sums, weights, four), accumulate_lane<1>(sums, weights, four);
       accumulate_lane<2>(sums, weights, four), accumulate_lane<3>(sums, weights, four);
     } else {
-      UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return a[m][k + i]; });
+      UNROLL for (int i = 0; i < 4; ++i) accumulate(sums, weights, [&](int m) INLINED { return at(m)[i]; });
     }
   }
-  NO_UNROLL for (; k < end; ++k) accumulate(sums, weights, [&](int m) INLINED { return a[m][k]; });
+  NO_UNROLL for (Index left = depth & 3; left; --left, offset += kStep) {
+    asm("" : "+r"(left));
+    accumulate(sums, weights, [&](int m) INLINED { return *at(m); });
+  }
 }
 
 // `tiles` tiles of MR rows, one below the other, against one panel.
@@ -135,9 +141,7 @@ __attribute__((noinline)) void gemm_tiles(const Gemm& g, Panel& panel, Index row
       } while (++tap != last);
     } else {
       do {
-        Index depth = g.depth;
-        asm("" : "+r"(depth));  // Or the compiler prepares both loops' trip counts for every tile, on the stack.
-        accumulate_run(sums, weights, a, *tap, depth, ahead, panel.ahead_step);
+        accumulate_run(sums, weights, a, *tap, g.depth, ahead, panel.ahead_step);
       } while (++tap != last);
     }
     finish_tile(g, panel, row, sums);

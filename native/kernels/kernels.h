@@ -74,6 +74,13 @@ struct WinogradOutput {
   Clamp clamp;
 };
 
+// F(size, kernel): a square kernel gives a tile of size x size outputs.
+struct WinogradScheme {
+  Index size, kernel;
+  void (*input)(const WinogradInput&);
+  void (*output)(const WinogradOutput&);
+};
+
 // An operand that may repeat one value along each row.
 struct Broadcast {
   const float* data;
@@ -107,8 +114,7 @@ struct Kernels {
   void (*depthwise)(const DepthwiseRow&);
   void (*max_pool)(const WindowRow&);
   void (*sum_pool)(const WindowRow&);
-  void (*winograd_input[2])(const WinogradInput&);  // F(2, 3), then F(4, 3).
-  void (*winograd_output[2])(const WinogradOutput&);
+  WinogradScheme winograd[3];
   bool (*pointwise)(const Pointwise&);                               // False if the function has no vector form.
   void (*fold_rows)(const Matrix&, int function, float divisor);     // Each row into y[row][0].
   void (*fold_columns)(const Matrix&, int function, float divisor);  // Each column into y[0][column].

@@ -75,7 +75,7 @@ bool pointwise(const Pointwise& p) {
     case Function::kSilu:        return UNARY(gated(x, x));
     case Function::kHardSigmoid: return UNARY(clamp(x * alpha + beta, 0.f, 1.f));
     case Function::kHardSwish:   return UNARY(x * clamp(x * (1.f / 6) + 0.5f, 0.f, 1.f));
-    case Function::kGelu:        return UNARY(0.5f * x * (1.f + error_function(x * 0.707106781f)));
+    case Function::kGelu:        return UNARY(gelu(x));
     case Function::kGeluTanh:    return UNARY(gated(x, x * (1.59576912f + 0.0713548163f * x * x)));
     case Function::kAdd:         return BINARY(a + b);
     case Function::kSub:         return BINARY(a - b);

@@ -168,12 +168,21 @@ void normalize_rows(const Matrix& m, const float* gamma, const float* beta, floa
   for_row_passes<Moments>(m, find_mean, find_scale, normalize);
 }
 
+template <int Vectors, class Lanes>
+ALWAYS_INLINE void weigh_block(const float* const* rows, const float* weights, Index count, float* y, Index column,
+                               Lanes lanes) {
+  Vector sums[Vectors] = {};
+  for (Index t = 0; t < count; ++t) {
+    UNROLL for (int v = 0; v < Vectors; ++v) sums[v] += lanes.read(rows[t] + column + v * kLanes) * weights[t];
+  }
+  UNROLL for (int v = 0; v < Vectors; ++v) lanes.write(y + column + v * kLanes, sums[v]);
+}
+
 void weighted_sum(const float* const* rows, const float* weights, Index count, float* y, Index columns) {
-  for_vectors(columns, [&](Index i, auto lanes) INLINED {
-    Vector sum{};
-    for (Index t = 0; t < count; ++t) sum += lanes.read(rows[t] + i) * weights[t];
-    lanes.write(y + i, sum);
-  });
+  const Index wide = columns / (4 * kLanes) * (4 * kLanes);
+  for (Index i = 0; i < wide; i += 4 * kLanes) weigh_block<4>(rows, weights, count, y, i, Whole{});
+  for_vectors(columns - wide,
+              [&](Index i, auto lanes) INLINED { weigh_block<1>(rows, weights, count, y, wide + i, lanes); });
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The data transforms of Winograd's F(2, 3) and F(4, 3), at the points 0, 1, -1, (2, -2,) and infinity.
+// The data transforms of Winograd's F(2, 3), F(4, 3) and F(2, 5), at the points 0, 1, -1, (2, -2,) and infinity.
 #pragma once
 
 #include "vector.h"
@@ -30,24 +30,28 @@ ALWAYS_INLINE void to_pixels(const Vector (&f)[6], Vector (&y)[4]) {
   y[3] = odd1 + 8.f * odd2 + f[5];
 }
 
+ALWAYS_INLINE void to_pixels(const Vector (&f)[6], Vector (&y)[2]) {
+  y[0] = f[0] + (f[1] + f[2]) + (f[3] + f[4]);
+  y[1] = (f[1] - f[2]) + 2.f * (f[3] - f[4]) + f[5];
+}
+
 // Frequencies are stored column by column, and their rows are padded to whole vectors.
-template <int Size>
+template <int Side>
 void winograd_input(const WinogradInput& t) {
-  constexpr int kSide = Size + 2;
   const Index stride = t.frequencies.stride;
   for_vectors(t.channels, [&](Index channel, auto lanes) INLINED {
-    Vector rows[kSide][kSide];
-    UNROLL for (int i = 0; i < kSide; ++i) {
-      Vector d[kSide];
-      UNROLL for (int j = 0; j < kSide; ++j) d[j] = lanes.read(t.pixels[i * kSide + j] + channel);
+    Vector rows[Side][Side];
+    UNROLL for (int i = 0; i < Side; ++i) {
+      Vector d[Side];
+      UNROLL for (int j = 0; j < Side; ++j) d[j] = lanes.read(t.pixels[i * Side + j] + channel);
       to_frequencies(d, rows[i]);
     }
     float* out = t.frequencies.data + channel;
-    UNROLL for (int j = 0; j < kSide; ++j) {
-      Vector d[kSide], f[kSide];
-      UNROLL for (int i = 0; i < kSide; ++i) d[i] = rows[i][j];
+    UNROLL for (int j = 0; j < Side; ++j) {
+      Vector d[Side], f[Side];
+      UNROLL for (int i = 0; i < Side; ++i) d[i] = rows[i][j];
       to_frequencies(d, f);
-      UNROLL for (int i = 0; i < kSide; ++i, out += stride) {
+      UNROLL for (int i = 0; i < Side; ++i, out += stride) {
         asm("" : "+r"(out));  // Or the compiler keeps one address per frequency, on the stack.
         store(out, f[i]);
       }
@@ -55,17 +59,16 @@ void winograd_input(const WinogradInput& t) {
   });
 }
 
-template <int Size>
+template <int Side, int Size>
 void winograd_output(const WinogradOutput& t) {
-  constexpr int kSide = Size + 2;
   const Index stride = t.frequencies.stride;
   const Clamp range = t.clamp;
   for_vectors(t.channels, [&](Index channel, auto lanes) INLINED {
-    Vector columns[kSide][Size];
+    Vector columns[Side][Size];
     const float* in = t.frequencies.data + channel;
-    UNROLL for (int j = 0; j < kSide; ++j) {
-      Vector f[kSide];
-      UNROLL for (int i = 0; i < kSide; ++i, in += stride) {
+    UNROLL for (int j = 0; j < Side; ++j) {
+      Vector f[Side];
+      UNROLL for (int i = 0; i < Side; ++i, in += stride) {
         asm("" : "+r"(in));
         f[i] = load(in);
       }
@@ -73,8 +76,8 @@ void winograd_output(const WinogradOutput& t) {
     }
     const Vector bias = lanes.read(t.bias + channel);
     UNROLL for (int i = 0; i < Size; ++i) {
-      Vector f[kSide], y[Size];
-      UNROLL for (int j = 0; j < kSide; ++j) f[j] = columns[j][i];
+      Vector f[Side], y[Size];
+      UNROLL for (int j = 0; j < Side; ++j) f[j] = columns[j][i];
       f[1] += bias;  // This frequency enters every pixel once.
       to_pixels(f, y);
       if (t.residual) {
@@ -84,6 +87,10 @@ void winograd_output(const WinogradOutput& t) {
     }
   });
 }
+
+template <int Size, int Kernel>
+constexpr WinogradScheme kScheme{Size, Kernel, winograd_input<Size + Kernel - 1>,
+                                 winograd_output<Size + Kernel - 1, Size>};
 
 }  // namespace
 }  // namespace armconv

@@ -111,7 +111,7 @@ def depthwise(rng):
 def residual_block(rng):
     """Wide enough for Winograd, and the sum overwrites its operand."""
     x = floats(rng, *sizes(rng, 1, 1, 2), *sizes(rng, 2, 2, 15), 8)
-    (channels,), kernel = sizes(rng, 1, 17, 50), pick(rng, [1, 3, 3])
+    (channels,), kernel = sizes(rng, 1, 17, 50), pick(rng, [1, 3, 3, 5])
 
     def build(g, x):
         skip, inner = conv(g, rng, x, channels), conv(g, rng, x, channels)
@@ -167,7 +167,7 @@ def chain(rng):
             if rng.random() < 0.25:
                 y = g.add(Pool(pick(rng, ["max", "average"]), Window.of([3, 3], [stride] * 2, rounding="ceil")), y)
             else:
-                y = conv(g, rng, y, channels, pick(rng, [1, 3, 3]), stride, pick(rng, [1, channels, channels]))
+                y = conv(g, rng, y, channels, pick(rng, [1, 3, 3, 5]), stride, pick(rng, [1, channels, channels]))
         return with_epilogue(g, rng, conv(g, rng, y, 6))
 
     return case(build, x)
@@ -335,7 +335,7 @@ CASES = {
     rectified: 30,
     dense_block: 10,
     channel_shuffle: 8,
-    residual_block: 24,
+    residual_block: 36,
     chain: 16,
     computed_weights: 6,
     dense: 20,

@@ -1,5 +1,6 @@
 """What lowering and the library choose: fusions, views in place of copies, and a tight arena."""
 
+import math
 from collections import Counter
 
 import numpy as np
@@ -73,9 +74,9 @@ def kernels_of(kind):
 @pytest.mark.parametrize(
     ("kind", "expected"),
     [
-        (cases.residual_block, {"winograd 2x2", "winograd 4x4", "depthwise", "pointwise"}),
+        (cases.residual_block, {"F(2,3)", "F(4,3)", "F(2,5)", "depthwise", "pointwise"}),
         (cases.attention, {"attention"}),
-        (cases.chain, {"> winograd 4x4 >", "> depthwise >", " pool >", "direct >"}),
+        (cases.chain, {"> winograd F(4,3) >", "> depthwise >", " pool >", "direct >"}),
     ],
 )
 def test_generated_graphs_reach_the_kernels_they_are_meant_for(kind, expected):
@@ -156,3 +157,11 @@ def test_vector_functions_are_accurate_everywhere_and_keep_nan(op):
     np.testing.assert_allclose(
         network.run({"x0": x})["y0"], expected, rtol=8e-6 if op == "sigmoid" else 5e-7, atol=2e-38
     )
+
+
+def test_gelu_is_accurate_on_both_sides_and_reaches_zero():
+    x = np.float32([*np.linspace(-12, 12, 9601), *np.geomspace(1e-30, 1e30, 99), -11, -1e30, np.inf, np.nan])
+    y = Network(deploy(graph_of(lambda g, x: g.unary("gelu", x), x))).run({"x0": x})["y0"]
+    expected = [value * math.erfc(-value / math.sqrt(2)) / 2 for value in x.tolist()]
+    np.testing.assert_allclose(y, expected, rtol=5e-7, atol=3e-8)
+    assert y[-4:-2].tolist() == [0, 0]

@@ -1,4 +1,4 @@
-// 3x3 convolution by Winograd's F(2, 3) or F(4, 3): square tiles become frequencies, each with its own matrix product.
+// 3x3 and 5x5 convolution by Winograd's algorithm: square tiles become frequencies, each with its own matrix product.
 #include <cstdlib>
 
 #include "steps/panels.h"
@@ -7,36 +7,38 @@
 namespace armconv {
 namespace {
 
-constexpr float kWeightTransforms[2][6][3] = {
-    {{1, 0, 0}, {.5f, .5f, .5f}, {.5f, -.5f, .5f}, {0, 0, 1}},
-    {{1.f / 4, 0, 0},
-     {-1.f / 6, -1.f / 6, -1.f / 6},
-     {-1.f / 6, 1.f / 6, -1.f / 6},
-     {1.f / 24, 1.f / 12, 1.f / 6},
-     {1.f / 24, -1.f / 12, 1.f / 6},
-     {0, 0, 1}},
-};
+constexpr Index kLongestSide = 6, kLargestKernel = 5;
+
+// What one tap adds to one frequency: a power of its point, over the factor that the input transform leaves out.
+float tap_factor(Index side, Index frequency, Index kernel, Index tap) {
+  constexpr double kPoints[] = {0, 1, -1, 2, -2}, kDivisors[2][5] = {{1, 2, 2}, {4, -6, -6, 24, 24}};
+  if (frequency == side - 1) return tap == kernel - 1;
+  double factor = 1 / kDivisors[side == kLongestSide][frequency];
+  while (tap--) factor *= kPoints[frequency];
+  return float(factor);
+}
 
 class Winograd : public Convolution {
  public:
-  Winograd(const schema::Convolve& op, Setup& setup, Index size)
+  Winograd(const schema::Convolve& op, Setup& setup, const WinogradScheme& scheme)
       : Convolution(op, setup),
-        size_(size),
-        side_(size + 2),
+        scheme_(scheme),
+        size_(scheme.size),
+        side_(size_ + scheme.kernel - 1),
         panels_(setup.kernels, depth, y.shape[3]),
         in_floats_(round_up(depth, setup.kernels.lanes)),
         out_floats_(round_up(y.shape[3], setup.kernels.lanes)) {
-    name = size == 2 ? "winograd 2x2" : "winograd 4x4";
-    granule = size, channel_parts = panels_.count();
-    prepare_weights(setup, 'w' + 256 * size,
+    name = "winograd F(" + std::to_string(size_) + "," + std::to_string(scheme.kernel) + ")";
+    granule = size_, channel_parts = panels_.count();
+    prepare_weights(setup, 'w' + 256 * size_,
                     checked_product(side_ * side_, panels_.floats()) + out_floats_ + in_floats_);
 
     const Index tile_bytes = checked_product(side_ * side_, in_floats_ + out_floats_, sizeof(float));
     const Index tiles = std::max<Index>(kBlockBytes / tile_bytes, weight_bytes > 1 << 20       ? 56
                                                                   : weight_bytes > kBlockBytes ? 30
                                                                                                : 14);
-    size_blocks(tiles * size * size);
-    const Index most = block_rows / size * (block_columns / size);
+    size_blocks(tiles * size_ * size_);
+    const Index most = block_rows / size_ * (block_columns / size_);
     in_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, in_floats_)));
     out_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, out_floats_)));
     spare_ = setup.reserve_scratch<float>(out_floats_);
@@ -108,11 +110,11 @@ class Winograd : public Convolution {
 
   // Pixels that the task does not need count as zeros: in a chain they may not have been computed yet.
   void transform_input(const Task& task, Index top, Index left, Rows<float> frequencies) const {
-    const float* pixels[36];
+    const float* pixels[kLongestSide * kLongestSide];
     const Range rows{0, std::min(x.shape[1], vertical.reads(task.rows).end)};
     point_at(pixels, side_, task.input, top - vertical.pad, left - horizontal.pad, rows, {0, x.shape[2]}, 0,
              biases(task.frame) + out_floats_);
-    task.frame.kernels.winograd_input[size_ / 4]({pixels, frequencies, depth});
+    scheme_.input({pixels, frequencies, depth});
   }
 
   void transform_output(const Task& task, Index top, Index left, Rows<const float> frequencies, Range channels) const {
@@ -122,40 +124,39 @@ class Winograd : public Convolution {
     const Image residual = epilogue.residual(task.frame, task.batch);
     point_at(pixels, size_, task.output, top, left, task.rows, task.columns, channels.begin, spare_.in(task.scratch));
     if (residual.data) point_at(added, size_, residual, top, left, task.rows, task.columns, channels.begin, own_bias);
-    task.frame.kernels.winograd_output[size_ / 4](
-        {frequencies, pixels, residual.data ? added : nullptr, own_bias, channels.size(), epilogue.clamp});
+    scheme_.output({frequencies, pixels, residual.data ? added : nullptr, own_bias, channels.size(), epilogue.clamp});
   }
 
-  // Pack the nine taps as if each were a frequency, and then mix them, which works the same on every position.
+  // Pack the taps as if each were a frequency, and then mix them, which works the same on every position.
   void pack(const Frame& frame, float* packed) const override {
-    const Index floats = panels_.floats();
-    for (Index tap = 0; tap < 9; ++tap) {
+    const Index floats = panels_.floats(), kernel = scheme_.kernel;
+    for (Index tap = 0; tap < kernel * kernel; ++tap) {
       panels_.fill(packed + tap * floats, {0, depth},
                    {frame.data(weights) + weights.locate(tap, 3), weights.strides[3], weights.strides[0]});
     }
-    typedef float Quad __attribute__((vector_size(16), aligned(4)));
-    const auto& g = kWeightTransforms[size_ / 4];
+    float factors[kLongestSide][kLargestKernel];
+    for (Index i = 0; i < side_ * kernel; ++i)
+      factors[i / kernel][i % kernel] = tap_factor(side_, i / kernel, kernel, i % kernel);
     constexpr Index kRun = 256;
     for (Index start = 0; start < floats; start += kRun) {
-      const Index quads = std::min(kRun, floats - start) / 4;
-      auto run = [&](Index frequency) { return reinterpret_cast<Quad*>(packed + frequency * floats + start); };
-      Quad rows[6][3][kRun / 4];
+      auto run = [&](Index plane) { return packed + plane * floats + start; };
+      auto mix = [&](Index frequency, const float* first, Index stride, float* result) {
+        const float* taps[kLargestKernel];
+        for (Index tap = 0; tap < kernel; ++tap) taps[tap] = first + tap * stride;
+        frame.kernels.weighted_sum(taps, factors[frequency], kernel, result, std::min(kRun, floats - start));
+      };
+      float rows[kLongestSide][kLargestKernel][kRun];
       for (Index i = 0; i < side_; ++i) {
-        for (Index j = 0; j < 3; ++j) {
-          for (Index q = 0; q < quads; ++q)
-            rows[i][j][q] = g[i][0] * run(j)[q] + g[i][1] * run(3 + j)[q] + g[i][2] * run(6 + j)[q];
-        }
+        for (Index j = 0; j < kernel; ++j) mix(i, run(j), kernel * floats, rows[i][j]);
       }
       for (Index i = 0; i < side_; ++i) {
-        for (Index j = 0; j < side_; ++j) {
-          for (Index q = 0; q < quads; ++q)
-            run(j * side_ + i)[q] = g[j][0] * rows[i][0][q] + g[j][1] * rows[i][1][q] + g[j][2] * rows[i][2][q];
-        }
+        for (Index j = 0; j < side_; ++j) mix(j, rows[i][0], kRun, run(j * side_ + i));
       }
     }
     copy_matrix({frame.data(bias), 0, bias.strides[0]}, {packed + side_ * side_ * floats, 0, 1}, 1, y.shape[3]);
   }
 
+  const WinogradScheme& scheme_;
   Index size_, side_;
   Panels panels_;
   Index in_floats_, out_floats_;
@@ -165,10 +166,10 @@ class Winograd : public Convolution {
 };
 
 // Estimated cycles with tiles of this size, where 1 stands for the direct algorithm.
-double cycles(Index size, const Tensor& x, const Tensor& y, Index lanes) {
+double cycles(Index size, Index kernel, const Tensor& x, const Tensor& y, Index lanes) {
   constexpr double kColdBytesPerCycle = 6;
   const double tiles = double(y.shape[0]) * ceil_div(y.shape[1], size) * ceil_div(y.shape[2], size);
-  const double products = size == 1 ? 9 : (size + 2) * (size + 2), channels = x.shape[3];
+  const double products = (size + kernel - 1) * (size + kernel - 1), channels = x.shape[3];
   const double in_vectors = ceil_div(x.shape[3], lanes), out_vectors = ceil_div(y.shape[3], lanes);
   const double multiplying = tiles * products * out_vectors * (channels + (size == 1 ? 1 : 4)) / 2;
   const double fetching = products * channels * out_vectors * lanes * sizeof(float) / kColdBytesPerCycle;
@@ -180,20 +181,22 @@ double cycles(Index size, const Tensor& x, const Tensor& y, Index lanes) {
 
 StagePointer make_winograd(const schema::Convolve& op, Setup& setup) {
   const Tensor x = setup.source(op.x, 4), y = setup.source(op.y.view, 4), weights = setup.source(op.weights, 4);
-  const std::vector<int64_t> ones{1, 1}, threes{3, 3};
+  const Index kernel = weights.shape[1], lanes = setup.kernels.lanes;
+  const std::vector<int64_t> ones{1, 1}, square{kernel, kernel};
   const char* choice = std::getenv("ARMCONV_WINOGRAD");
-  if (op.geometry.kernel != threes || op.geometry.strides != ones || op.geometry.dilations != ones ||
+  if (op.geometry.kernel != square || op.geometry.strides != ones || op.geometry.dilations != ones ||
       weights.shape[3] != x.shape[3] || !x.has_dense_rows() || !weights.constant || !setup.source(op.bias).constant ||
       (choice && *choice == '0')) {
     return nullptr;
   }
   constexpr double kSparseShare = 0.55;  // Of the direct algorithm's time, with the usual zeros of a ReLU and padding.
-  Index best = 1;
-  double least = cycles(1, x, y, setup.kernels.lanes) * (may_skip_zeros(op, setup) ? kSparseShare : 1);
-  for (Index size : {2, 4}) {
-    if (const double own = cycles(size, x, y, setup.kernels.lanes); own < least) best = size, least = own;
+  const WinogradScheme* best = nullptr;
+  double least = cycles(1, kernel, x, y, lanes) * (may_skip_zeros(op, setup) ? kSparseShare : 1);
+  for (const WinogradScheme& scheme : setup.kernels.winograd) {
+    const double own = cycles(scheme.size, scheme.kernel, x, y, lanes);
+    if (scheme.kernel == kernel && own < least) best = &scheme, least = own;
   }
-  return best == 1 ? nullptr : std::make_unique<Winograd>(op, setup, best);
+  return best ? std::make_unique<Winograd>(op, setup, *best) : nullptr;
 }
 
 }  // namespace armconv
