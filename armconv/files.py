@@ -2,7 +2,7 @@
 
 import mmap
 import os
-import secrets
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +10,14 @@ from typing import BinaryIO
 
 from armconv.errors import InputError, ModelError
 
+_LARGE_WRITE_BYTES = 1 << 19
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` only once it is complete."""
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".armconv-{secrets.token_hex(6)}.part")
+    draft = target.with_name(f".armconv-{os.urandom(6).hex()}.part")
     try:
         if target.exists() and not target.is_file():
             raise ModelError(f"cannot write {path}: it is not a regular file")
@@ -29,6 +31,13 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
+
+
+def write_through(file: BinaryIO, chunk: bytes | memoryview) -> None:
+    """Write, and on Linux start the disk on it, so that a large file has little left to wait for at its end."""
+    start, size = file.tell(), file.write(chunk)
+    if sys.platform == "linux" and size >= _LARGE_WRITE_BYTES:
+        os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,5 +1,7 @@
 """The `armconv` command. Each subcommand is the function of that name in the module of that name."""
 
+import atexit
+import gc
 from importlib import import_module
 
 import click
@@ -32,3 +34,4 @@ def main(debug: bool) -> None:
        4  the model is valid but unsupported
       70  a bug in armconv
     """
+    atexit.register(gc.freeze)  # Or Python spends a tenth of a second looking for cycles on its way out.

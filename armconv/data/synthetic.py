@@ -16,7 +16,7 @@ def random_inputs(types: Mapping[str, TensorType], seed: int = 0) -> dict[str, A
     return {name: np.asarray(_random(rng, type), type.dtype) for name, type in types.items()}
 
 
-def _random(rng: np.random.Generator, type: TensorType) -> Array:
+def _random(rng: "np.random.Generator", type: TensorType) -> Array:
     if type.dtype.kind == "f":
         return rng.standard_normal(type.static_shape)
     if type.quant or type.dtype == np.uint8:

@@ -83,14 +83,15 @@ def _scaled(weights: Array, scale: Array) -> Array | None:
     """None if a weight would overflow, or all would come close to underflowing."""
     try:
         with np.errstate(over="raise", invalid="raise"):
-            scaled = np.asarray(weights * scale.astype(weights.dtype))
+            scaled = np.asarray(np.multiply(weights, scale.astype(weights.dtype), order="C"))
     except FloatingPointError:
         return None
-    return None if _peak(scaled) < _SMALLEST_PEAK <= _peak(weights) else scaled
+    return None if _is_tiny(scaled) and not _is_tiny(weights) else scaled
 
 
-def _peak(weights: Array) -> float:
-    return float(max(weights.max(initial=0), -weights.min(initial=0)))
+def _is_tiny(weights: Array) -> bool:
+    """The first filter nearly always settles it."""
+    return all(np.abs(part).max(initial=0) < _SMALLEST_PEAK for part in (weights[:1], weights))
 
 
 @rewrite(MatMul)
