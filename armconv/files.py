@@ -2,7 +2,6 @@
 
 import mmap
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,12 +9,13 @@ from typing import BinaryIO
 
 from armconv.errors import InputError, ModelError
 
-_LARGE_WRITE_BYTES = 1 << 19
-
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` only once it is complete."""
+    """A file that takes the place of `path` only once it is complete.
+
+    It does not wait for the disk, since every output can be made again from the inputs.
+    """
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".armconv-{os.urandom(6).hex()}.part")
     try:
@@ -24,20 +24,11 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         try:
             with draft.open("xb") as file:
                 yield file
-                file.flush()
-                os.fsync(file.fileno())
             draft.replace(target)
         finally:
             draft.unlink(missing_ok=True)
     except OSError as error:
         raise ModelError(f"cannot write {path}: {error.strerror}") from error
-
-
-def write_through(file: BinaryIO, chunk: bytes | memoryview) -> None:
-    """Write, and on Linux start the disk on it, so that a large file has little left to wait for at its end."""
-    start, size = file.tell(), file.write(chunk)
-    if sys.platform == "linux" and size >= _LARGE_WRITE_BYTES:
-        os.posix_fadvise(file.fileno(), start, size, os.POSIX_FADV_DONTNEED)
 
 
 def write_text(path: Path, text: str) -> None:

@@ -43,16 +43,22 @@ def measure(*arguments: str | Path) -> tuple[float, float]:
     return time.perf_counter() - start, usage.ru_maxrss / 1024
 
 
-def processes(model: Path, scratch: Path) -> None:
-    network, x = scratch / "model.acnn", scratch / "x.npy"
+def processes(model: Path, scratch: Path, *, overwrites: bool) -> None:
+    network, optimised, x = scratch / "model.acnn", scratch / "optimised.onnx", scratch / "x.npy"
     measure("-c", WRITE_INPUT, model, x)
     commands = {
         "armconv convert": ("-m", "armconv", "convert", model, "-o", network),
-        "ONNX Runtime, saving an optimised model": ("-c", SAVE_OPTIMISED, model, scratch / "optimised.onnx"),
+        "ONNX Runtime, saving an optimised model": ("-c", SAVE_OPTIMISED, model, optimised),
         "armconv run": ("-m", "armconv", "run", network, "-i", x),
         "ONNX Runtime, start and first inference": ("-c", FIRST_INFERENCE, model, x),
     }
-    rounds = [[measure(*command) for command in commands.values()] for _ in range(ROUNDS)]
+    rounds = []
+    for _ in range(ROUNDS):
+        if not overwrites:
+            network.unlink(missing_ok=True)
+            optimised.unlink(missing_ok=True)
+        rounds.append([measure(*command) for command in commands.values()])
+    print("Over the last round's files:" if overwrites else "To new files:")
     for name, results in zip(commands, zip(*rounds, strict=True), strict=True):
         seconds, mebibytes = map(statistics.median, zip(*results, strict=True))
         print(f"{name:42} {seconds:5.2f} s {mebibytes:5.0f} MiB")
@@ -76,5 +82,6 @@ def new_lengths() -> None:
 if __name__ == "__main__":
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     with tempfile.TemporaryDirectory() as folder:
-        processes(Path(sys.argv[1]), Path(folder))
+        for overwrites in (False, True):
+            processes(Path(sys.argv[1]), Path(folder), overwrites=overwrites)
     new_lengths()

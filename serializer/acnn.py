@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from armconv.errors import ModelError
-from armconv.files import map_file, replacing, write_through
+from armconv.files import map_file, replacing
 from armconv.graph import FLOAT32, Array, Graph, verify
 from armconv.program.program import Program
 from armconv.serializer.graphs import GraphReader, GraphWriter
@@ -84,7 +84,7 @@ def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> No
     with replacing(path) as file:
         checksum = 0
         for chunk in _content(head, arrays, blobs):
-            write_through(file, chunk)
+            file.write(chunk)
             checksum = zlib.crc32(chunk, checksum)
         file.write(_TRAILER.pack(_aligned(len(head)), checksum, IDENTIFIER))
 

@@ -17,6 +17,7 @@ Kind = Literal["scalar", "enum", "text", "bytes", "array", "struct", "table", "u
 
 _FORMATS: dict[type, str] = {int: "<q", float: "<d", bool: "<?"}
 _REFERENCE = "reference"
+_SIZED = (tuple, str, bytes)
 _MOST_BYTES = (1 << 31) - 1
 
 
@@ -142,14 +143,16 @@ class _Encoder:
                 slots.append((slot, field.format))
                 cells += item if field.kind == "struct" else (item,)
                 continue
-            if isinstance(item, tuple | str | bytes) and not item and not isinstance(value, Foreign):
+            if isinstance(item, _SIZED) and not item and not isinstance(value, Foreign):
                 continue
             if field.kind == "union":
                 slots.append((slot, "<B"))
                 cells.append(field.members.index(type(item)) + 1)
                 slot += 1
             slots.append((slot, _REFERENCE))
-            cells.append(self.vector(field, item) if field.repeated or field.kind == "array" else self.object(item))
+            cells.append(
+                self.vector(field, item) if field.repeated or field.kind == "array" else self.object(field, item)
+            )
         return self.place(_layout(tuple(slots)), cells)
 
     def place(self, layout: _Layout, cells: list[Any]) -> int:
@@ -162,26 +165,25 @@ class _Encoder:
         self.parts.append(layout.body.pack(self.vtables[layout.vtable] - position, *cells))
         return position
 
-    def object(self, item: object) -> int:
-        if isinstance(item, str):
-            text = item.encode()
-            return self.run(len(text), text + b"\0")
-        return self.run(len(item), item) if isinstance(item, bytes) else self.table(item)
+    def object(self, field: Field, item: Any) -> int:
+        if field.kind not in ("text", "bytes"):
+            return self.table(item)
+        content, ending = (item.encode(), b"\0") if field.kind == "text" else (item, b"")
+        return self.run(struct.pack("<I", len(content)) + content + ending)
 
     def vector(self, field: Field, items: Any) -> int:
         if field.kind == "array":
-            return self.run(items.size, np.asarray(items, field.format).tobytes())
+            return self.run(struct.pack("<I", items.size) + np.asarray(items, field.format).tobytes())
         if field.kind == "scalar":
-            return self.run(len(items), struct.pack(f"<{len(items)}{field.format[1]}", *items))
-        targets = [self.object(item) for item in items]
+            return self.run(struct.pack(f"<I{len(items)}{field.format[1]}", len(items), *items))
+        targets = [self.object(field, item) for item in items]
         position = self.reserve(4 + 4 * len(targets), 4)
         offsets = (position - 4 * index - target for index, target in enumerate(targets, 1))
         self.parts.append(struct.pack(f"<{1 + len(targets)}I", len(targets), *offsets))
         return position
 
-    def run(self, count: int, content: bytes) -> int:
-        """A vector that holds no references, and so can be shared."""
-        whole = struct.pack("<I", count) + content
+    def run(self, whole: bytes) -> int:
+        """A length and what it counts. It holds no references, and so can be shared."""
         if whole not in self.shared:
             self.shared[whole] = self.reserve(len(whole), 8, skew=4)
             self.parts.append(whole)

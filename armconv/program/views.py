@@ -1,9 +1,11 @@
 """Strided views of buffers. Transposes, slices, broadcasts and most reshapes only make a new view."""
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
+from itertools import accumulate
 
 import numpy as np
 
@@ -37,7 +39,7 @@ DATA_TYPES = {type.dtype: type for type in DataType}
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(accumulate(reversed(shape), operator.mul, initial=1))[-2::-1]
 
 
 @dataclass(frozen=True, slots=True)
@@ -87,7 +89,7 @@ class View:
 
     def reshaped(self, shape: Sequence[int]) -> "View | None":
         """The same elements in the same order, or None if no strides can describe that."""
-        if not self.size:
+        if not self.size or self.strides == dense_strides(self.shape):
             return self.restrided(shape, dense_strides(shape))
         ((sizes, run_strides),) = _runs([self], len(self.shape))
         runs = list(zip(sizes, run_strides, strict=True))

@@ -20,8 +20,8 @@ HEED_CTRL_C = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # Back
 @pytest.mark.parametrize(
     ("setup", "status", "message"),
     [
-        ("os.fsync = lambda _: signal.raise_signal(signal.SIGKILL)", -signal.SIGKILL, ""),
-        (f"{HEED_CTRL_C}; os.fsync = lambda _: signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
+        ("os.replace = lambda *_: signal.raise_signal(signal.SIGKILL)", -signal.SIGKILL, ""),
+        (f"{HEED_CTRL_C}; os.replace = lambda *_: signal.raise_signal(signal.SIGINT)", 130, "interrupted"),
         ("resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))", 3, "cannot write"),
     ],
     ids=["kill", "ctrl-c", "no room"],

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, is_dataclass
+from functools import cache
 
 from armconv.program.program import Buffer, Operation, Space, Step
 from armconv.program.steps import Convolve, Elementwise, Function, Multiply, Normalize, Softmax
 from armconv.program.views import View, merge_axes
+from armconv.serializer.tables import table_fields
 
 _ALIGNMENT = 64
 _STEPS_PER_BUCKET = 32
@@ -21,14 +23,22 @@ class _Block:
     offset: int = 0
 
 
-def views_in(item: object) -> Iterator[View]:
+def views_in(item: object) -> list[View]:
     """Every view that an operation mentions."""
-    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in item.__dataclass_fields__]  # type: ignore[attr-defined]
-    for part in parts:
-        if isinstance(part, View):
-            yield part
-        elif is_dataclass(part) or (isinstance(part, tuple) and part and is_dataclass(part[0])):
-            yield from views_in(part)
+    if isinstance(item, View):
+        return [item]
+    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in _fields_with_views(type(item))]
+    return [view for part in parts for view in views_in(part)]
+
+
+@cache
+def _fields_with_views(kind: type) -> list[str]:
+    """Those that hold a view, or hold tables that do."""
+    return [
+        field.name
+        for field in (table_fields(kind) if is_dataclass(kind) else ())
+        if any(member is View or _fields_with_views(member) for member in field.members)
+    ]
 
 
 def plan_arena(
