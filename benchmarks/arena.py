@@ -4,14 +4,14 @@ import sys
 
 from armconv.model import read_model
 from armconv.program.program import Program, Space
-from armconv.runtime.lowering.arena import views_in
+from armconv.runtime.lowering.arena import aligned, views_in
 
 
 def most_alive(program: Program) -> int:
     used = [{view.buffer for view in views_in(step.operation)} for step in program.steps]
     alive = (set().union(*used[: step + 1]) & set().union(*used[step:]) for step in range(len(used)))
     buffers = ([program.buffers[index] for index in indices] for indices in alive)
-    return max(sum(buffer.bytes for buffer in some if buffer.space is Space.ARENA) for some in buffers)
+    return max(sum(aligned(buffer.bytes) for buffer in some if buffer.space is Space.ARENA) for some in buffers)
 
 
 if __name__ == "__main__":

@@ -38,36 +38,48 @@ def output_of(*command: str | Path, stdin: str | None = None, env: Mapping[str, 
     return result.stdout + result.stderr
 
 
-def loops(function: str) -> Iterator[list[str]]:
-    """The instructions from each backward branch's target up to it, where they hold no other branch."""
+def innermost_loops(function: str) -> Iterator[list[str]]:
+    """The instructions from each backward branch's target up to it, where no other such branch lies between."""
     code = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\t(.*)$", function, re.MULTILINE)]
-    for end, text in code:
-        if (branch := re.match(r"b\.\w+\t([0-9a-f]+) <", text)) and (start := int(branch[1], 16)) < end:
-            body = [line.partition("//")[0] for at, line in code if start <= at < end]
-            if not any("<" in line for line in body):
-                yield [*body, "b.ne ."]
+    branches = ((re.match(r"(?:b\.\w+|cbn?z|tbn?z)\t.*?([0-9a-f]+) <", text), at) for at, text in code)
+    loops = [(int(match[1], 16), at) for match, at in branches if match and int(match[1], 16) < at]
+    for start, end in loops:
+        if not any(start <= other < end for _, other in loops):
+            yield [
+                re.sub(r"[0-9a-f]+ <.*|//.*", "." if "<" in text else "", text)
+                for at, text in code
+                if start <= at <= end
+            ]
 
 
 def fmas(loop: Sequence[str]) -> int:
     return sum(line.startswith("fmla") for line in loop)
 
 
+def stack_accesses(loop: Sequence[str]) -> int:
+    return sum(bool(re.search(r"\bsp\b", line)) for line in loop)
+
+
+def multiplying_loops(kernel: str) -> Iterator[tuple[str, list[list[str]]]]:
+    """Each instance of a function template in the aarch64 library, with its inner loops that multiply."""
+    archive = AARCH64.installation() / "lib/libarmconv.a"
+    for function in output_of(f"{AARCH64.triple}-objdump", "-dC", "--no-show-raw-insn", archive).split("\n\n"):
+        if name := re.search(rf"{kernel}<[\d, ]+>", function.partition("\n")[0]):
+            yield name[0], list(filter(fmas, innermost_loops(function)))
+
+
+def share_of_peak(loop: Sequence[str], cpu: str) -> float:
+    options = "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={ITERATIONS}"
+    report = output_of("llvm-mca-19", *options, stdin="\n".join(loop))
+    return fmas(loop) * ITERATIONS / FMAS_PER_CYCLE[cpu] / int(re.findall(r"Total Cycles: +(\d+)", report)[0])
+
+
 def inner_loops() -> None:
-    listing = output_of(
-        f"{AARCH64.triple}-objdump", "-dC", "--no-show-raw-insn", AARCH64.installation() / "lib/libarmconv.a"
-    )
-    print(f"{'tile':8} {'instructions':>12} {'FMLAs':>6} {'stack':>6}", *(f"{cpu:>12}" for cpu in FMAS_PER_CYCLE))
-    for function in listing.split("\n\n"):
-        tile = re.search(r"gemm_tiles<(\d+), (\d+)>", function.partition("\n")[0])
-        loop = max(loops(function), key=fmas, default=[]) if tile else []
-        if tile and fmas(loop) >= 64:
-            shares = []
-            for cpu, width in FMAS_PER_CYCLE.items():
-                options = "-mtriple=aarch64", f"-mcpu={cpu}", f"-iterations={ITERATIONS}"
-                report = output_of("llvm-mca-19", *options, stdin="\n".join(loop))
-                shares.append(fmas(loop) * ITERATIONS / width / int(re.findall(r"Total Cycles: +(\d+)", report)[0]))
-            name, stack = f"{tile[1]}x{4 * int(tile[2])}", sum(bool(re.search(r"\bsp\b", line)) for line in loop)
-            print(f"{name:8} {len(loop):12} {fmas(loop):6} {stack:6}", *(f"{share:12.0%}" for share in shares))
+    print(f"{'kernel':18} {'instructions':>12} {'FMLAs':>6} {'stack':>6}", *(f"{cpu:>12}" for cpu in FMAS_PER_CYCLE))
+    for name, loops in (*multiplying_loops("gemm_tiles"), *multiplying_loops("sparse_block")):
+        if loop := max(loops, key=fmas, default=None):
+            shares = (f"{share_of_peak(loop, cpu):12.0%}" for cpu in FMAS_PER_CYCLE)
+            print(f"{name:18} {len(loop):12} {fmas(loop):6} {stack_accesses(loop):6}", *shares)
 
 
 def per_inference(command: Sequence[str | Path], plugin: Path, env: Mapping[str, str] | None = None) -> float:

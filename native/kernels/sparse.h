@@ -16,8 +16,8 @@ constexpr int kMostSparsePanels = kLanes == 16 ? 3 : 6;
 constexpr int kFewestSparsePanels = (kMostSparsePanels + 1) / 2;
 constexpr Index kSparseDepth = smaller(64, (24 << 10) / (kMostSparsePanels * kPanelWidth * sizeof(float)));
 
-// In depth steps of gemm: what a value that is not zero costs, and a block of a row. Small Arm cores load slowly.
-constexpr float kValueCost = kMultipliesByLane ? 1.5f : 1.25f, kBlockCost = 8;
+// In depth steps of gemm: what a value that is not zero costs, and a block of a row.
+constexpr float kValueCost = kMultipliesByLane ? 1.4f : 1.25f, kBlockCost = 8;
 
 // Bit k is set where values[k] is not zero.
 ALWAYS_INLINE uint64_t find_values(const float* values, Index count) {
@@ -55,6 +55,18 @@ struct SparseBlock {
   bool finds_values, is_last;
 };
 
+ALWAYS_INLINE void add_panel_row(Vector* sums, const float* weights, float factor) {
+  Vector w[kPanelVectors];
+#if defined(ARMCONV_NEON)  // With one address, and all four vectors wanted at once, the compiler loads them in pairs.
+  asm("" : "+r"(weights));
+  UNROLL for (int v = 0; v < kPanelVectors; ++v) w[v] = load(weights + v * kLanes);
+  asm("" : "+w"(w[0]), "+w"(w[1]), "+w"(w[2]), "+w"(w[3]));
+#else
+  UNROLL for (int v = 0; v < kPanelVectors; ++v) w[v] = load(weights + v * kLanes);
+#endif
+  UNROLL for (int v = 0; v < kPanelVectors; ++v) multiply_add(sums[v], w[v], factor);
+}
+
 template <int Panels>
 __attribute__((noinline)) void sparse_block(const Gemm& g, const SparseBlock& block) {
   constexpr int NV = Panels * kPanelVectors;
@@ -89,9 +101,8 @@ __attribute__((noinline)) void sparse_block(const Gemm& g, const SparseBlock& bl
     }
     for (uint64_t left = found[row]; left; left &= left - 1) {
       const Index k = __builtin_ctzll(left);
-      UNROLL for (int v = 0; v < NV; ++v) {
-        multiply_add(sums[0][v], load(panels[v / kPanelVectors] + k * kPanelWidth + v % kPanelVectors * kLanes), a[k]);
-      }
+      UNROLL for (int p = 0; p < Panels; ++p)
+          add_panel_row(sums[0] + p * kPanelVectors, panels[p] + k * kPanelWidth, a[k]);
     }
     if (block.is_last) {
       store_tile(g, row, block.column, sums);

@@ -112,7 +112,7 @@ int run(const Options& options) {
   const Files expected = assign_files(options.expected, session.outputs, "output");
   refuse_overwriting(outputs, {{options.model}, inputs, expected});
   const bool only_times = options.runs && options.inputs.empty() && options.outputs.empty() && options.expected.empty();
-  if (!only_times) read_inputs(session, inputs);
+  only_times ? session.fill_with_noise() : read_inputs(session, inputs);
   session.run();
   if (!only_times) report_outputs(session, outputs);
   const bool passed = options.expected.empty() || check_outputs(session, expected, options.tolerance);

@@ -21,7 +21,7 @@ Options:
   --rtol R                  Also allow this share of each expected value.
   --equal-nan               Let NaN pass where NaN is expected.
   --threads N               The default is one per usable core.
-  --runs N                  Time this many more runs. With no files at all, the inputs are zeros.
+  --runs N                  Time this many more runs. With no files at all, float32 inputs are noise, others 0.
   --profile                 Time each step.
   --info                    Only list the inputs and outputs.
   -h, --help                Show this message.

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
+#include <cstring>
 #include <numeric>
+#include <random>
 
 #include "failure.h"
 #include "npy.h"
@@ -63,6 +65,16 @@ void Session::read_input(size_t index, const std::string& path) {
               path + " holds " + text_of(given.type, given.shape));
   }
   std::copy(fitted->data.begin(), fitted->data.end(), input.data.begin());
+}
+
+void Session::fill_with_noise() {
+  std::minstd_rand generator;
+  for (Array& input : input_arrays_) {
+    for (size_t i = 0; input.type == ARMCONV_FLOAT32 && i < input.size(); ++i) {
+      const float value = 2.f * generator() / generator.max() - 1;
+      std::memcpy(&input.data[i * sizeof value], &value, sizeof value);
+    }
+  }
 }
 
 void Session::run(size_t first_step, size_t end_step) {

@@ -18,8 +18,9 @@ class Session {
 
   int threads() const { return armconv_context_threads(context_.get()); }
 
-  // Inputs are zero until they are read.
+  // Inputs are zero until they are read. Zeros may be skipped, so float32 inputs are better timed with noise.
   void read_input(size_t index, const std::string& path);
+  void fill_with_noise();
   void run() { run(0, steps.size()); }
   void run(size_t first_step, size_t end_step);
   Array output(size_t index) const;

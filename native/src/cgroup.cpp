@@ -1,22 +1,14 @@
 #include "cgroup.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstdlib>
 #include <vector>
+
+#include "system_file.h"
 
 namespace armconv {
 
 namespace {
-
-std::string read_text(const std::string& path) {
-  std::string text;
-  if (std::FILE* file = std::fopen(path.c_str(), "r")) {
-    for (int byte; (byte = std::fgetc(file)) != EOF;) text += char(byte);
-    std::fclose(file);
-  }
-  return text;
-}
 
 // The group on the line with one of these markers, and all above it. A container mounts its own group as the top.
 std::vector<std::string> groups_upwards(const std::string& memberships, std::initializer_list<const char*> markers) {

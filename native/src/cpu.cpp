@@ -16,6 +16,7 @@
 
 #include "cgroup.h"
 #include "error.h"
+#include "system_file.h"
 
 namespace armconv {
 
@@ -137,6 +138,23 @@ int usable_cpus() {
   if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return cpu_quota(CPU_COUNT(&allowed));
 #endif
   return cpu_quota(std::max(1u, std::thread::hardware_concurrency()));
+}
+
+bool has_only_in_order_cores() {
+#if defined(__aarch64__)
+  static const bool answer = [] {
+    constexpr long kParts[] = {0xd02, 0xd03, 0xd04, 0xd05, 0xd46, 0xd80};  // Cortex-A34, 53, 35, 55, 510 and 520.
+    const std::string text = read_text("/proc/cpuinfo"), key = "CPU part\t:";
+    for (size_t at = 0; (at = text.find(key, at)) != text.npos;) {
+      const long part = std::strtol(&text[at += key.size()], nullptr, 16);
+      if (!std::count(std::begin(kParts), std::end(kParts), part)) return false;
+    }
+    return text.find(key) != text.npos;
+  }();
+  return answer;
+#else
+  return false;
+#endif
 }
 
 void relax() {

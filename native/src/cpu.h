@@ -15,6 +15,9 @@ const char* selected_level();
 // How many CPUs the process may keep busy, given its affinity and its cgroup's quota.
 int usable_cpus();
 
+// Whether the machine has nothing but small Arm cores, which cannot hide a load behind a multiplication.
+bool has_only_in_order_cores();
+
 // Tell the CPU that this thread is waiting in a loop.
 void relax();
 

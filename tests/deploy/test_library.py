@@ -8,10 +8,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from armconv.layers import RELU, Dense
+from armconv.runtime import deploy
 from armconv.runtime.emulation import CPUS, runner_command
 from armconv.runtime.toolchains import cmake, find_program
+from armconv.serializer.acnn import write_acnn
+from benchmarks.neon import fmas, multiplying_loops, stack_accesses
 from tests.deploy.tools import on
-from tests.support import ROOT
+from tests.support import ROOT, graph_of, normal
 
 SAMPLES = ROOT / "samples"
 
@@ -67,27 +71,33 @@ def test_an_armv7_cpu_without_fused_multiplication_gets_the_portable_kernels(cpu
     assert "kernels: generic" in output_of(emulator, "-cpu", "cortex-a9", runner, digits, "--runs", "1")
 
 
+@pytest.mark.parametrize(
+    ("cpu", "parts", "skips"),
+    [
+        on("cortex-a53", ["d03", "d03"], False),
+        on("neoverse-n1", ["d0c"], True),
+        on("neoverse-n1", ["d05", "d0c"], True),
+    ],
+)
+def test_zeros_are_skipped_unless_all_cores_are_in_order(cpu, parts, skips, tmp_path):
+    def build(g, x):
+        return g.add(Dense(), g.add(RELU, x), g.constant(normal(96, 64)), g.constant(normal(96)))
+
+    write_acnn(tmp_path / "net.acnn", deploy(graph_of(build, normal(8, 64))))
+    (tmp_path / "proc").mkdir()
+    (tmp_path / "proc" / "cpuinfo").write_text("".join(f"CPU part\t: 0x{part}\n\n" for part in parts))
+    emulator, *rest = runner_command(cpu)
+    assert ("sparse" in output_of(emulator, "-L", tmp_path, *rest, tmp_path / "net.acnn", "--profile")) == skips
+
+
 @pytest.mark.parametrize("cpu", [on("cortex-a53")])
 def test_the_static_runner_is_small(cpu):
     assert (CPUS[cpu].installation() / "bin" / "armconv-run").stat().st_size < 1_500_000
 
 
-def innermost_loops(function):
-    """The instructions between each backward branch and its target, where no other such branch lies between."""
-    code = [(int(at, 16), text) for at, text in re.findall(r"^ *([0-9a-f]+):\t(.*)$", function, re.MULTILINE)]
-    branches = ((re.match(r"(?:b\.\w+|cbn?z|tbn?z)\t.*?([0-9a-f]+) <", text), at) for at, text in code)
-    loops = [(int(match[1], 16), at) for match, at in branches if match and int(match[1], 16) < at]
-    for start, end in loops:
-        if not any(start <= other < end for _, other in loops):
-            yield [text for at, text in code if start <= at <= end]
-
-
 @pytest.mark.parametrize("cpu", [on("cortex-a53")])
-def test_the_aarch64_gemm_keeps_its_inner_loops_in_registers(cpu):
-    toolchain = CPUS[cpu]
-    archive = toolchain.installation() / "lib" / "libarmconv.a"
-    listing = output_of(f"{toolchain.triple}-objdump", "-dC", "--no-show-raw-insn", archive)
-    tiles = [function for function in listing.split("\n\n") if "gemm_tiles<" in function.partition("\n")[0]]
-    loops = [loop for function in tiles for loop in innermost_loops(function) if "fmla" in "".join(loop)]
-    assert max(sum(text.startswith("fmla") for text in loop) for loop in loops) >= 64
-    assert not [text for loop in loops for text in loop if re.search(r"\bsp\b", text)]
+@pytest.mark.parametrize(("kernel", "most_fmas"), [("gemm_tiles", 64), ("sparse_block", 24)])
+def test_the_aarch64_products_keep_their_inner_loops_in_registers(cpu, kernel, most_fmas):
+    loops = [loop for _, loops in multiplying_loops(kernel) for loop in loops]
+    assert max(map(fmas, loops)) >= most_fmas
+    assert sum(map(stack_accesses, loops)) == 0

@@ -8,11 +8,10 @@ import pytest
 
 import armconv
 from armconv.layers import RELU, Conv, Dense, Window
-from armconv.program.program import Space
 from armconv.runtime import Network, deploy
 from armconv.runtime.library import instruction_set
-from armconv.runtime.lowering.arena import views_in
 from armconv.runtime.profile import profile
+from benchmarks.arena import most_alive
 from tests.native import cases
 from tests.support import assert_close, evaluate, graph_of, normal
 
@@ -98,7 +97,7 @@ def test_skipping_zeros_changes_no_bit():
     (among_zeros, kernel), (among_ones, _) = (
         run_rectified(np.concatenate([np.full((60, 200), fill, np.float32), rows]), weights, bias) for fill in (-1, 1)
     )
-    assert kernel == ("pointwise" if instruction_set() == "generic" else "sparse pointwise")
+    assert kernel == "sparse pointwise" or not instruction_set().startswith("avx")
     np.testing.assert_array_equal(among_zeros[60:], among_ones[60:])
     assert_close(among_zeros[60:], np.maximum(rows, 0) @ weights.T + bias)
 
@@ -127,11 +126,7 @@ def test_winograd_can_be_turned_off(monkeypatch):
 def test_the_arena_is_no_larger_than_what_is_alive_at_once(kind):
     for graph, _ in cases.generated(kind):
         program = program_of(graph)
-        used = [{view.buffer for view in views_in(step.operation)} for step in program.steps]
-        alive = (set().union(*used[: i + 1]) & set().union(*used[i:]) for i in range(len(used)))
-        buffers = ([program.buffers[i] for i in indices] for indices in alive)
-        peak = max(sum(buffer.bytes + 63 for buffer in some if buffer.space is Space.ARENA) for some in buffers)
-        assert program.arena_bytes <= 1.1 * peak
+        assert program.arena_bytes <= 1.1 * most_alive(program)
 
 
 def test_an_index_out_of_range_names_its_layer():

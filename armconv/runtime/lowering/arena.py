@@ -23,6 +23,10 @@ class _Block:
     offset: int = 0
 
 
+def aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
+
+
 def views_in(item: object) -> list[View]:
     """Every view that an operation mentions."""
     if isinstance(item, View):
@@ -66,8 +70,7 @@ def _blocks(steps: Sequence[Step], buffers: Sequence[Buffer]) -> dict[int, _Bloc
     for index, used in enumerate(touched):
         for buffer in used:
             if buffers[buffer].space is Space.ARENA:
-                size = -(-buffers[buffer].bytes // _ALIGNMENT) * _ALIGNMENT
-                blocks.setdefault(buffer, _Block(size, index, index)).last = index
+                blocks.setdefault(buffer, _Block(aligned(buffers[buffer].bytes), index, index)).last = index
     for index, step in enumerate(steps):
         for x, y in _overwritable(step.operation):
             old, new = blocks.get(x.buffer), blocks.get(y.buffer)

@@ -1,5 +1,6 @@
 // Convolution as a matrix product that reads the image in place: each output pixel is one pointer, and each tap an
 // offset.
+#include "cpu.h"
 #include "steps/panels.h"
 #include "steps/stage.h"
 
@@ -160,7 +161,8 @@ bool may_skip_zeros(const schema::Convolve& op, const Setup& setup) {
   constexpr Index kLeastDepth = 24;
   const Tensor x = setup.source(op.x, 4), weights = setup.source(op.weights, 4);
   const Index depth = weights.shape[3];
-  if (!op.rectified || !setup.kernels.sparse_gemm || depth < kLeastDepth || x.shape[3] < depth) return false;
+  if (!op.rectified || depth < kLeastDepth || x.shape[3] < depth) return false;
+  if (!setup.kernels.sparse_gemm || has_only_in_order_cores()) return false;
   const Index filters = weights.shape[0] / (x.shape[3] / depth);
   return 2 * filters >= setup.kernels.sparse_width && weights.constant && setup.source(op.bias).constant;
 }
