@@ -76,7 +76,10 @@ class TensorFiles:
         if not free:
             raise InputError(f"the model has only {len(self.types)} {self.role}(s), and all are given already")
         name, type = free[0], self.types[free[0]]
-        match _kind(path):
+        kind = _kind(path)
+        if kind != "image" and self.images != ImageOptions():
+            self.notes.append(f"{path}: it is no image, so --mean, --std and --bgr do not apply to it")
+        match kind:
             case "numpy":
                 arrays = read_numpy(path)
                 return {name: _chosen(arrays, name)} if is_named else self._renamed(arrays, free)

@@ -58,7 +58,8 @@ def installed_file(pattern: str) -> Path:
     for folder in armconv.__path__:
         for path in Path(folder).glob(pattern):
             return path
-    raise UnsupportedError(f"armconv's native part ({pattern}) is not built; install armconv with pip")
+    advice = "install armconv with pip, and start Python outside its source folder or install it with --editable"
+    raise UnsupportedError(f"armconv's native part ({pattern}) is not in {armconv.__path__[0]}; {advice}")
 
 
 @cache

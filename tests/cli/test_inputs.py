@@ -156,3 +156,9 @@ def test_labels(cli, cli_json, echo_model, text, best):
     assert cli_json("run", echo_model((1, 3)), "-i", "x.npy", "--labels", "labels")["classes"][0]["label"] == best
     write_text("cat\ndog\n")(Path("labels"))
     assert "2 labels" in cli("run", "echo.acnn", "-i", "x.npy", "--labels", "labels", status=2).stderr
+
+
+def test_image_options_say_that_they_leave_other_files_alone(cli, echo_model):
+    np.save("x.npy", np.float32([[1, 0, 2]]))
+    assert "do not apply" in cli("run", echo_model((1, 3)), "-i", "x.npy", "--mean", "127").stderr
+    assert not cli("run", echo_model((1, 3)), "-i", "x.npy").stderr
