@@ -62,7 +62,7 @@ ALWAYS_INLINE void prefetch(const float* p, Index offset) {
 // sum += a * b, for a Vector or float b.
 template <class Factor>
 ALWAYS_INLINE void multiply_add(Vector& sum, Vector a, Factor b) {
-#if defined(ARMCONV_AVX2)  // Left free to choose the form, GCC moves the sums between registers until one spills.
+#if defined(ARMCONV_AVX2) && !defined(__clang__)  // Left free, GCC moves the sums between registers until one spills.
   Vector total = sum;
   asm("vfmadd231ps %1, %2, %0" : "+x"(total) : "xm"(a), "x"(b - Vector{}));
   sum = total;
