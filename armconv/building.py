@@ -1,7 +1,7 @@
 """Build and edit networks in Python. `armconv.convert` saves the resulting graph, and `armconv.load` runs it."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
 from itertools import count
 from typing import Literal, TypeAlias, get_args
@@ -89,9 +89,15 @@ class NetworkBuilder(Builder):
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None, quant: Quantization | None = None) -> Tensor:
         """A copy of `value`. Without `dtype` an array keeps its type, and Python's floats become float32."""
-        data = np.array(value, dtype)
-        is_typed = dtype is not None or isinstance(value, np.ndarray | np.generic)
-        return super().constant(data, None if is_typed or data.dtype.kind != "f" else FLOAT32, quant)
+        given = np.asarray(value)
+        if dtype is None:
+            is_typed = isinstance(value, np.ndarray | np.generic)
+            dtype = FLOAT32 if given.dtype.kind == "f" and not is_typed else given.dtype
+        with np.errstate(invalid="ignore"):
+            data = given.astype(dtype)
+        if data.dtype.kind in "biu" and (lost := given[data != given]).size:
+            raise ModelError(f"{data.dtype} cannot hold {lost[0]}; cast the other operand to a type that can")
+        return super().constant(data, None, quant)
 
     def output(self, name: str, x: Tensor) -> None:
         """Make `x` an output, in place of any other of that name."""
@@ -260,7 +266,7 @@ def _require_choice(value: str, choices: Sequence[str], what: str) -> None:
 
 
 def _per_axis(value: PerAxis, rank: int) -> Sequence[int]:
-    return [value] * rank if isinstance(value, int) else value
+    return value if isinstance(value, Sized) else [value] * rank
 
 
 def _window(kernel: Sequence[int], strides: PerAxis, padding: Padding, dilations: PerAxis = 1) -> Window:
@@ -268,7 +274,7 @@ def _window(kernel: Sequence[int], strides: PerAxis, padding: Padding, dilations
     if isinstance(padding, str):
         _require_choice(padding, ("same", "valid"), "padding")
         return Window.of(kernel, *steps, padding="same_upper" if padding == "same" else "explicit")
-    pads = [(padding, padding)] * len(kernel) if isinstance(padding, int) else padding
+    pads = padding if isinstance(padding, Sized) else [(padding, padding)] * len(kernel)
     if np.shape(pads) != (len(kernel), 2):
         raise ShapeError(f"padding needs (before, after) for each of {len(kernel)} axes, not {padding}")
     return Window.of(kernel, *steps, pads)
