@@ -31,8 +31,9 @@ def pooling(g: Builder, site: Site[Any], x: Tensor) -> Tensor:
             raise UnsupportedError("strides of zero with a window that is not the whole input")
         strides = kernel
     window = Window.of(kernel, strides, None, pads(descriptor, rank), rounding="ceil" if ceiling else "floor")
-    if any(max(pair) >= size for pair, size in zip(window.pads, kernel, strict=True)):
-        raise UnsupportedError("a window that may hold only padding")
+    has_wide_border = any(max(pair) >= size for pair, size in zip(window.pads, kernel, strict=True))
+    if has_wide_border and not Pool("max", window).divisors(_sizes(x)).all():
+        raise UnsupportedError("a window that holds only padding")
     average = Pool("average", window, descriptor.padding_method == PaddingMethod.IGNORE_VALUE)
     if descriptor.pool_type == PoolingAlgorithm.MAX:
         return in_layout(g, g.add(Pool("max", window), x), descriptor)

@@ -1,17 +1,17 @@
 """A builder whose layers become those of Arm NN, through one rule per armconv layer."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
 from armconv.errors import UnsupportedError
-from armconv.graph import DType, Layer, Tensor, TensorType
+from armconv.graph import BOOL, FLOAT32, Array, DType, Layer, Tensor, TensorType
 from armconv.layers import Builder
 from armconv.serializer.armnn import schema
-from armconv.serializer.armnn.descriptors import ReshapeDescriptor
-from armconv.serializer.armnn.enums import LayerType
+from armconv.serializer.armnn.descriptors import ComparisonDescriptor, ReshapeDescriptor
+from armconv.serializer.armnn.enums import ComparisonOperation, LayerType
 from armconv.serializer.armnn.slots import TensorInfo
 from armconv.serializer.armnn.tensors import const_tensor, tensor_info
 
@@ -100,12 +100,19 @@ class Emitter(Builder):
         """The output slot that holds `x` in its own shape."""
         source, shape = self._viewed.get(x, x), x.type.static_shape or (1,)
         if (source, shape) not in self._stored:
-            slot = source
-            if source.data is not None:
-                # Later releases permute every constant as if it were depthwise weights. A row keeps its order.
-                row = np.reshape(source.data, (1, 1, 1, -1))
-                slot = self.emit(schema.Constant(const_tensor(row, x.quant)), x.type.with_shape(row.shape))
+            slot = source if source.data is None else self._row(source.data, x.type)
             if slot is not source or (slot.shape or (1,)) != shape:
-                slot = self.emit(schema.Reshape(ReshapeDescriptor(shape)), replace(slot.type, dims=shape), slot)
+                reshape = schema.Reshape(ReshapeDescriptor(shape))
+                caveat = "it cannot reshape booleans" if slot.dtype == BOOL else ""
+                slot = self.emit(reshape, slot.type.with_shape(shape), slot, caveat=caveat)
             self._stored[source, shape] = slot
         return self._stored[source, shape]
+
+    def _row(self, values: Array, type: TensorType) -> Tensor:
+        """A constant. Later releases permute each as if it were depthwise weights, and only a row keeps its order."""
+        row = values.reshape(1, 1, 1, -1)
+        if type.dtype == BOOL:  # No backend has constants of these.
+            operands = self.constant(np.zeros((1, 1, 1, 1), FLOAT32)), self.constant(row, FLOAT32)
+            differs = schema.Comparison(ComparisonDescriptor(ComparisonOperation.NOT_EQUAL))
+            return self.emit(differs, type.with_shape(row.shape), *operands)
+        return self.emit(schema.Constant(const_tensor(row, type.quant)), type.with_shape(row.shape))

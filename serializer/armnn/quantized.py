@@ -113,10 +113,10 @@ def softmax(g: Emitter, layer: QuantizedSoftmax, result: TensorType, x: Tensor) 
 
 @writes(Lookup)
 def lookup(g: Emitter, layer: Lookup, result: TensorType, x: Tensor, table: Tensor) -> Tensor:
-    """The activation that the table holds to within a step, if Arm NN has it. Any other table is indexed."""
+    """The activation that a quantised table holds to within a step, if Arm NN has it. Any other table is indexed."""
     source, target, keys = _grid(x.type), _grid(result), Lookup.keys(x.dtype)
     inputs, entries = centered(keys, source).astype(FLOAT32) * source.scale, known(table, "a table")
-    for function in _TABULATED:
+    for function in _TABULATED if table.quant else ():
         (values,) = function.compute([], [inputs])
         steps = Quantize(result.dtype, target).evaluate(values).astype(INT32)
         if (native := activation_for(function)) and np.abs(steps - entries).max() <= 1:
@@ -149,6 +149,5 @@ def _integer_filters(x: Tensor, weights: Array, bias: Array, quant: Quantization
     if quant.axis is not None:
         return Filters(weights, bias, quant) if weights.dtype == np.int8 and not any(quant.zero_points) else None
     shift = int(np.iinfo(x.dtype).min) - int(np.iinfo(weights.dtype).min)
-    return Filters(
-        (weights.astype(INT32) + shift).astype(x.dtype), bias, Quantization.of(quant.scale, quant.zero_point + shift)
-    )
+    shifted = (weights.astype(INT32) + shift).astype(x.dtype)
+    return Filters(shifted, bias, Quantization.of(quant.scale, quant.zero_point + shift))

@@ -106,6 +106,10 @@ OF_20_08 = {
         IMAGE,
     ),
     "pool-1d": (applying(L.Pool("max", Window.of((3,), (2,), padding="same_upper"))), floats(2, 8, 4)),
+    "pool-skips-padding": (
+        applying(L.Pool("max", Window.of((1, 2), (3, 3), None, [(0, 1), (1, 0)]))),
+        floats(2, 5, 7, 4),
+    ),
     "detection": (detect, floats(1, 8, 6), floats(1, 8, 2)),
     "cast": (lambda g, x: g.cast(x, np.float32), typed(np.uint8)(3, 5)),
     "cast-quantised": (lambda g, x: g.cast(x, np.float32), s8(30, 5)),
@@ -160,6 +164,8 @@ OF_23_08 = {
     "pow": (lambda g, a, b: g.binary("pow", g.unary("abs", a), b), ROWS, floats(5)),
     "softplus": (lambda g, x: g.concat([g.unary("softplus", g.binary("mul", x, k)) for k in (1, 200)], 0), ROWS),
     "logic": (lambda g, a, b: g.binary("or", g.unary("not", a), b), booleans(3, 5), booleans(5)),
+    "logic-with-a-mask": (lambda g, x: g.binary("and", x, normal(5) > 0), booleans(3, 5)),
+    "reshaped-booleans": (lambda g, x: g.flatten(g.binary("less", x, 0)), ROWS),
     "product": (applying(L.Reduce("prod", (1,))), IMAGE),
     "matmul": (lambda g, a, b: g.matmul(a, b), floats(2, 1, 3, 4), floats(3, 4, 5)),
     "conv-3d": (
@@ -203,3 +209,10 @@ def test_a_written_file_reads_back_and_says_which_release_it_needs(name, tmp_pat
     warnings, inputs, expected = written((OF_20_08 | OF_23_08)[name], tmp_path / "net.armnn")
     assert any("not for 20.08" in warning for warning in warnings) == (name in (*OF_23_08, "detection"))
     assert_same_outputs(armconv.load(tmp_path / "net.armnn", backend="numpy").run(inputs), expected, steps=1)
+
+
+def test_a_table_of_plain_integers_is_exact(tmp_path):
+    keys, path = L.Lookup.keys(np.dtype(np.int8)), tmp_path / "net.armnn"
+    threshold = (keys > 50).astype(np.int8)  # Within a step of the sigmoid.
+    write_armnn(path, graph_of(applying(L.Lookup(), threshold), s8(256)))
+    assert_same_outputs(armconv.load(path, backend="numpy").run({"x0": keys}), {"y0": threshold})
