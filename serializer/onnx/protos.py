@@ -20,7 +20,7 @@ LARGEST_FILE = onnx.checker.MAXIMUM_PROTOBUF
 
 
 def serialize(graph: Graph, title: str) -> bytes:
-    outputs = {f"{name}.next" if name in graph.states else name: y for name, y in graph.outputs.items()}
+    outputs = _named_outputs(graph)
     _check_interface(graph.inputs, outputs)
     writer = _Writer([*graph.inputs, *outputs])
     for name, initial in graph.states.items():
@@ -41,6 +41,14 @@ def serialize(graph: Graph, title: str) -> bytes:
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
         raise UnsupportedError(f"ONNX cannot express the model: {error}") from error
     return content
+
+
+def _named_outputs(graph: Graph) -> dict[str, Tensor]:
+    """A variable is an input in ONNX, so its next value needs a name of its own."""
+    for name in graph.states:
+        if f"{name}.next" in graph.outputs:
+            raise UnsupportedError(f"the next value of variable {name!r} would take the name of output '{name}.next'")
+    return {f"{name}.next" if name in graph.states else name: y for name, y in graph.outputs.items()}
 
 
 def _check_interface(inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor]) -> None:

@@ -69,13 +69,13 @@ def conv_transpose(g: Translator, layer: ConvTranspose, x: Tensor, weights: Tens
 
 @translates(Pool, channels_first=True)
 def pool(g: Translator, layer: Pool, x: Tensor) -> Tensor:
-    if x.dtype.kind != "f" and x.dtype.itemsize > 1:
-        return g.add(layer, g.cast(x, FLOAT32 if x.dtype.itemsize == 2 else np.float64))
     window, borders = layer.window, borders_of(g, layer.window, x)
     counts_padding = layer.op == "average" and layer.count_padding and any(b[:2] != (0, 0) for b in borders)
     padding = padding_attributes(window, borders)
     if padding is None or (counts_padding and any(b.overhang != 0 for b in borders)) or _is_wide(layer, borders):
         return _pool_after_padding(g, layer, x, borders)
+    if x.dtype.kind != "f" and x.dtype.itemsize > 1:  # After any padding, whose value must suit the integers.
+        return g.add(layer, g.cast(x, FLOAT32 if x.dtype.itemsize == 2 else np.float64))
     attributes = geometry_attributes(window) | padding | {"count_include_pad": 1 if counts_padding else None}
     return _on_planes(g, layer.kind, x, [], attributes)
 

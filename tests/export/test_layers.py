@@ -97,6 +97,12 @@ def test_windows_on_sizes_that_a_run_decides(padding, rounding, path):
         assert_exports(graph, path, *({"x0": normal(1, 7 if shape[1] else n, n + 1, 3)} for n in range(6, 12)))
 
 
+@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.uint16, np.int32])
+def test_the_maximum_of_no_cells_is_the_lowest_integer(dtype, path):
+    layer = Pool("max", Window.of((2, 2), pads=[(2, 0), (1, 3)]))
+    assert_builds_and_exports(lambda g, x: g.add(layer, x), path, np.arange(24, dtype=dtype).reshape(1, 3, 4, 2))
+
+
 @pytest.mark.parametrize("pads", [[(0, -1), (1, 0)], [(-1, 0), (0, -3)]])
 def test_transposed_convolutions_that_extend_their_result(pads, path):
     assert_builds_and_exports(
@@ -184,6 +190,14 @@ def test_a_variable_becomes_an_optional_input_and_an_output(path):
     outputs = run_exported(path, {"x": np.float32([1, 2])})
     assert {name: y.tolist() for name, y in outputs.items()} == {"y": [-11, -22], "total.next": [11, 22]}
     assert [x.name for x in onnx.load(path).graph.input] == ["x", "total"]
+
+
+def test_the_next_value_of_a_variable_never_hides_an_output(path):
+    g = Builder()
+    total = g.input("total", TensorType(FLOAT32, (2,)))
+    g.states["total"] = np.float32([10, 20])
+    with pytest.raises(UnsupportedError, match=r"name of output 'total\.next'"):
+        write_onnx(path, g.finish({"total.next": g.unary("abs", total), "total": g.unary("neg", total)}))
 
 
 def test_one_error_names_every_refused_layer_and_the_old_file_stays(path):
