@@ -62,7 +62,22 @@ class Maker:
     def quantized(self, *shape, dtype=None):
         dtype = dtype or self.pick(*BYTES)
         values = self.integers(shape, np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return self.input(values.astype(dtype), self.quant(dtype))
+        return self.viewed(values.astype(dtype), self.quant(dtype))
+
+    def viewed(self, values, quant):
+        """Often a view that runs backwards along an axis, is part of a larger input, or has its axes reversed."""
+        g, axis = self.g, int(self.rng.integers(values.ndim))
+        views = [
+            lambda: g.flip(self.input(values, quant), axis),
+            lambda: g.slice(self.input(np.concatenate([values] * 2, axis), quant), axis, values.shape[axis]),
+            lambda: g.transpose(self.input(values.T.copy(), quant), range(values.ndim)[::-1]),
+        ]
+        return self.pick(*views)() if self.rng.random() < 0.3 else self.input(values, quant)
+
+    def housed(self, y):
+        """Often written into a part of a larger output."""
+        can_join = y.rank and not (y.quant and y.quant.axis is not None)
+        return self.g.concat([y, y], int(self.rng.integers(y.rank))) if can_join and self.rng.random() < 0.3 else y
 
     def floats(self, *shape):
         """With ties for a scale that is a power of two."""
@@ -204,5 +219,5 @@ CASES = [
 def generated(kind, seed=0, count=40):
     """A graph and its inputs."""
     m = Maker([seed, CASES.index(kind)])
-    results = [y for _ in range(count) for y in kind(m)]
+    results = [m.housed(y) for _ in range(count) for y in kind(m)]
     return m.g.finish({f"y{i}": y for i, y in enumerate(results)}), m.inputs

@@ -10,9 +10,10 @@ from armconv.runtime.toolchains import cached_build
 from armconv.serializer.acnn import write_acnn
 from tests.deploy.detectors import DETECTORS
 from tests.native import cases, int8_cases
+from tests.native.tangles import TANGLES
 from tests.support import ROOT
 
-FLOAT_KINDS = {**cases.CASES, **DETECTORS}
+FLOAT_KINDS = {**cases.CASES, **TANGLES, **DETECTORS}
 LARGEST_SEED = 24_000
 
 

@@ -6,17 +6,24 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from armconv import limits
 from armconv.graph import FLOAT32, Node
 from armconv.layers import Conv, ConvTranspose, Dense, MatMul, Pool, Window
+from armconv.layers.reduction import value_range
 from armconv.program.integer_steps import IntegerPooling
+from armconv.program.program import Space
 from armconv.program.steps import Apply, Convolve, Function, Geometry, Multiply, Pooling, Target
-from armconv.program.views import View
+from armconv.program.views import DataType, View
 from armconv.runtime.lowering.elementwise import emit_elementwise, emit_scalar
 from armconv.runtime.lowering.emitter import Emitter, around, slabs
-from armconv.runtime.lowering.rules import lowers, not_float32
+from armconv.runtime.lowering.rules import empty_input, lowers, not_float32
 
 POINTWISE = Geometry((1, 1), (1, 1), (1, 1), (0, 0))
+
+_MILD_FACTOR = 2**16
+"""Scaling an operand by more, in place of its product, could overflow or underflow where the product does not."""
 
 
 def geometry_of(window: Window, x: View) -> Geometry:
@@ -130,7 +137,7 @@ def lower_matmul(e: Emitter, layer: MatMul, node: Node) -> None:
     if not a.size:
         emit_elementwise(e, e.constant(0, FLOAT32), y)
         return
-    if y.epilogue and (scaling := _uniform_scaling(y.epilogue[0], a.shape)):
+    if y.epilogue and (scaling := _uniform_scaling(e, y.epilogue[0], a.shape)):
         # As in attention. A mask that follows can then be added in registers.
         scaled = e.new(a.shape)
         emit_elementwise(e, a, Target(scaled, (scaling,)))
@@ -141,31 +148,42 @@ def lower_matmul(e: Emitter, layer: MatMul, node: Node) -> None:
         e.emit(Multiply(left, right, y.with_views(target)))
 
 
-def _uniform_scaling(link: Apply, shape: tuple[int, ...]) -> Apply | None:
-    """The link for an operand of this shape, if it only scales by one number and the product is much larger."""
+def _uniform_scaling(e: Emitter, link: Apply, shape: tuple[int, ...]) -> Apply | None:
+    """The link for an operand of this shape, if it only scales by a mild constant and the product is much larger."""
     factor = link.operand
     if link.function not in (Function.MUL, Function.DIV) or link.swapped or not factor or any(factor.strides):
         return None
-    is_worthwhile = 2 * math.prod(shape) <= factor.size
-    return replace(link, operand=factor.restrided(shape, [0] * len(shape))) if is_worthwhile else None
+    buffer = e.buffers[factor.buffer]
+    if buffer.space is not Space.CONSTANT or factor.size < 2 * math.prod(shape):
+        return None
+    is_mild = 1 / _MILD_FACTOR <= abs(e.constants[buffer.position].flat[factor.offset]) <= _MILD_FACTOR
+    return replace(link, operand=factor.restrided(shape, [0] * len(shape))) if is_mild else None
 
 
-def _too_wide_for_float32(node: Node) -> str | None:
-    return None if node.output.dtype.itemsize <= 2 else not_float32(node)
+def _unusual_image(node: Node) -> str | None:
+    fits_float32 = node.output.dtype.itemsize <= 2 or node.output.dtype == FLOAT32
+    return empty_input(node) if fits_float32 else not_float32(node)
 
 
-@lowers(Pool, unless=_too_wide_for_float32, takes_epilogue=True)
+@lowers(Pool, unless=_unusual_image, takes_epilogue=True)
 def lower_pool(e: Emitter, layer: Pool, node: Node) -> None:
-    x, shape = e.read(node.inputs[0]), node.output.type.static_shape
-    if node.output.dtype.itemsize == 1 and layer.window.rank <= 2 and x.size:
+    x = e.read(node.inputs[0])
+    if x.type in (DataType.INT8, DataType.UINT8) and layer.window.rank <= 2:
         geometry = geometry_part(geometry_of(layer.window, x), slice(2))
         e.emit(IntegerPooling(as_image(e.rows(x)), Function.MAX, geometry, as_image(e.write(node.output))))
-    elif node.output.dtype != FLOAT32:
-        wide, result = emit_scalar(e, Function.IDENTITY, [x], e.new(x.shape)), e.new(shape)
-        _emit_pool(e, layer, wide, Target(result))
-        emit_scalar(e, Function.IDENTITY, [result], e.write(node.output))
+    elif x.type is not DataType.FLOAT32:
+        _emit_pool_in_float32(e, layer, x, e.write(node.output))
     else:
         _emit_pool(e, layer, e.rows(x), e.target(node))
+
+
+def _emit_pool_in_float32(e: Emitter, layer: Pool, x: View, y: View) -> None:
+    """A window without cells gives the lowest float32, which must become the lowest finite value of y's type."""
+    dtype, pooled = y.type.dtype, e.new(y.shape)
+    _emit_pool(e, layer, emit_scalar(e, Function.IDENTITY, [x], e.new(x.shape)), Target(pooled))
+    is_empty = emit_scalar(e, Function.EQUAL, [pooled, e.constant(np.finfo(FLOAT32).min)], e.new(y.shape))
+    lowest = np.finfo(dtype).min if dtype.kind == "f" else value_range(dtype)[0]
+    emit_scalar(e, Function.SELECT, [e.constant(lowest, FLOAT32), pooled, is_empty], y)
 
 
 def _emit_pool(e: Emitter, layer: Pool, x: View, y: Target) -> None:

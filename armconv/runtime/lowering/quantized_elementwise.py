@@ -29,7 +29,7 @@ from armconv.runtime.lowering.elementwise import emit_elementwise, emit_scalar
 from armconv.runtime.lowering.emitter import Emitter
 from armconv.runtime.lowering.indexing import emit_gather
 from armconv.runtime.lowering.quantized_results import emit_requantize, is_bytes, merged_rows, requantized, split_factor
-from armconv.runtime.lowering.rules import lowers
+from armconv.runtime.lowering.rules import empty_input, lowers
 
 
 def _converted(e: Emitter, x: Tensor, dtype: DType) -> View:
@@ -79,7 +79,7 @@ def lower_dequantize(e: Emitter, layer: Dequantize, node: Node) -> None:
         _emit_function(e, Function.MUL, _centered(e, x, FLOAT32), e.constant(quant.arrays(x.rank)[0], FLOAT32), y)
 
 
-@lowers(DynamicQuantize, unless=lambda node: "its input is empty" if node.inputs[0].type.size == 0 else None)
+@lowers(DynamicQuantize, unless=empty_input)
 def lower_dynamic_quantize(e: Emitter, layer: DynamicQuantize, node: Node) -> None:
     y, scale, zero_point = map(e.write, node.outputs)
     x, y = merged_rows([e.rows(_converted(e, node.inputs[0], FLOAT32)), y])

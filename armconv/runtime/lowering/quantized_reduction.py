@@ -13,7 +13,8 @@ from armconv.runtime.lowering.elementwise import emit_scalar
 from armconv.runtime.lowering.emitter import Emitter, around
 from armconv.runtime.lowering.linear import as_image, geometry_of, geometry_part
 from armconv.runtime.lowering.quantized_results import emit_requantize, requantized
-from armconv.runtime.lowering.rules import lowers
+from armconv.runtime.lowering.reduction import gathered_axes
+from armconv.runtime.lowering.rules import empty_input, lowers
 
 _PAST_A_TIE = 1 + 2**-40
 """A reciprocal is enlarged so that a quotient which should be a half cannot fall just short of one."""
@@ -27,7 +28,7 @@ def _unusual_window(node: Node) -> str | None:
     window = node.layer_as(QuantizedAveragePool).window
     if window.rank > 2:
         return "its window has more than two axes"
-    return None if _fits_int32(node, math.prod(window.kernel)) else "its sums could overflow"
+    return empty_input(node) if _fits_int32(node, math.prod(window.kernel)) else "its sums could overflow"
 
 
 @lowers(QuantizedAveragePool, unless=_unusual_window)
@@ -39,14 +40,11 @@ def lower_quantized_average_pool(e: Emitter, layer: QuantizedAveragePool, node: 
     emit_requantize(e, sums, requantized(e, y, Requantization(node.output.dtype, None, "half_away"), (factors, 0)))
 
 
-@lowers(QuantizedMean, unless=lambda node: "its input is empty" if node.inputs[0].type.size == 0 else None)
+@lowers(QuantizedMean, unless=empty_input)
 def lower_quantized_mean(e: Emitter, layer: QuantizedMean, node: Node) -> None:
-    x, quant = e.read(node.inputs[0]), quantization_of(node.inputs[0])
-    axes = sorted(axis % len(x.shape) for axis in layer.axes)
-    first, kept = min(axes, default=0), [axis for axis in range(len(x.shape)) if axis not in axes]
-    x = x.transposed([*kept[:first], *axes, *kept[first:]])
-    outer, count, inner = around(x.shape or [1], first, first + len(axes))
-    x, is_short = e.reshape(x, (outer, count, inner)), _fits_int32(node, count)
+    x, quant = gathered_axes(e, e.read(node.inputs[0]), layer.axes), quantization_of(node.inputs[0])
+    outer, count, inner = x.shape
+    is_short = _fits_int32(node, count)
     sums = e.new((outer, 1, inner), INT32 if is_short else INT64)
     if is_short:
         geometry = Geometry((1, count), (1, 1), (1, 1), (0, 0))

@@ -1,26 +1,31 @@
 """Lowering of layers that work along an axis."""
 
 import math
+from collections.abc import Sequence
 from itertools import groupby
 
 import numpy as np
 
-from armconv.graph import Node
+from armconv.graph import FLOAT32, Node
 from armconv.layers import CumSum, LayerNorm, Reduce, Softmax, TopK
 from armconv.program import steps
 from armconv.program.steps import Fold, Function, Normalize, Rank
+from armconv.program.views import View
 from armconv.runtime.lowering.emitter import Emitter, around
 from armconv.runtime.lowering.rules import lowers, not_float32
 
 _FOLDS = {"sum": Function.ADD, "mean": Function.ADD, "prod": Function.MUL, "max": Function.MAX, "min": Function.MIN}
 
 
-def _integer_mean(node: Node) -> str | None:
-    is_mean = isinstance(node.layer, Reduce) and node.layer.op == "mean"
-    return "its sums could overflow" if is_mean and node.output.dtype.itemsize < 4 else None
+def gathered_axes(e: Emitter, x: View, axes: Sequence[int]) -> View:
+    """x as [outer, middle, inner], with all of `axes` in the middle."""
+    axes = sorted(axis % len(x.shape) for axis in axes)
+    first, kept = min(axes, default=0), [axis for axis in range(len(x.shape)) if axis not in axes]
+    x = x.transposed([*kept[:first], *axes, *kept[first:]])
+    return e.reshape(x, around(x.shape or [1], first, first + len(axes)))
 
 
-@lowers(Reduce, unless=_integer_mean)
+@lowers(Reduce)
 def lower_reduce(e: Emitter, layer: Reduce, node: Node) -> None:
     x = e.read(node.inputs[0])
     if not x.size:
@@ -29,6 +34,9 @@ def lower_reduce(e: Emitter, layer: Reduce, node: Node) -> None:
         return
     shape, axes = list(x.shape), sorted(axis % len(x.shape) for axis in layer.axes)
     divisor = math.prod(shape[axis] for axis in axes) if layer.op == "mean" else 1
+    if axes and node.output.dtype != FLOAT32:  # In one pass, since a partial result may not fit the type.
+        x = gathered_axes(e, x, axes)
+        shape, axes = list(x.shape), [1]
     runs = [[axis for _, axis in run] for _, run in groupby(enumerate(axes), lambda item: item[1] - item[0])]
     if not runs:
         e.views[node.output] = x

@@ -54,6 +54,12 @@ def not_float32(node: Node) -> str | None:
     return None if node.inputs[0].dtype == FLOAT32 else f"it computes in {node.inputs[0].dtype}"
 
 
+def empty_input(node: Node) -> str | None:
+    """Where the results are empty too, there is nothing to compute."""
+    has_result = any(y.type.size != 0 for y in node.outputs)
+    return "its input is empty" if node.inputs[0].type.size == 0 and has_result else None
+
+
 def _bound_of(tensor: Tensor) -> Bound | None:
     rule = tensor.producer and RULES.get(type(tensor.producer.layer))
     return rule.bound if rule else None
