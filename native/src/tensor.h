@@ -49,7 +49,8 @@ struct Tensor {
     return count;
   }
 
-  bool has_dense_rows() const { return !rank || shape[rank - 1] == 1 || strides[rank - 1] == 1; }
+  Index row_length() const { return rank ? shape[rank - 1] : 1; }
+  bool has_dense_rows() const { return row_length() == 1 || strides[rank - 1] == 1; }
   bool has_shape_of(const Tensor& other) const { return rank == other.rank && shape == other.shape; }
 
   // How many elements lie before position `flat` of the first `axes` axes, counted in row-major order.
@@ -71,6 +72,15 @@ inline Range share(Index count, Index part, Index parts, Index unit = 1) {
   if (parts == 1) return {0, count};
   const int64_t units = (count + unit - 1) / unit;
   return {Index(units * part / parts * unit), std::min(count, Index(units * (part + 1) / parts * unit))};
+}
+
+// Call body(start, count) on pieces of at most `longest` positions that cover a range, each within one row.
+template <class Body>
+void for_row_pieces(Range range, Index width, const Body& body, Index longest = PTRDIFF_MAX) {
+  for (Index start = range.begin, count; start < range.end; start += count) {
+    count = std::min({longest, width - start % width, range.end - start});
+    body(start, count);
+  }
 }
 
 }  // namespace armconv

@@ -42,8 +42,8 @@ void ThreadPool::dispatch(Index tasks, const void* body, Call call) {
     Queue& queue = queues_[thread];
     const Index end = ceil_div(int64_t(tasks) * (thread + 1), size());
     queue.front = ceil_div(int64_t(tasks) * thread, size());
-    queue.back.store(end, std::memory_order_relaxed),
-        queue.unclaimed.store(end - queue.front, std::memory_order_relaxed);
+    queue.back.store(end, std::memory_order_relaxed);
+    queue.unclaimed.store(end - queue.front, std::memory_order_relaxed);
   }
   body_ = body, call_ = call;
   ++job_;

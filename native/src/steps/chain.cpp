@@ -73,7 +73,8 @@ class Chain : public Step {
   void run_strip(const Frame& frame, std::byte* scratch, Index batch, Range strip) const {
     const size_t count = stages_.size();
     Image images[kMaxStages + 1];
-    images[0] = Image::of(frame, stages_.front()->x, batch), images[count] = Image::of(frame, stages_.back()->y, batch);
+    images[0] = Image::of(frame, stages_.front()->x, batch);
+    images[count] = Image::of(frame, stages_.back()->y, batch);
     for (size_t i = 0; i + 1 < count; ++i) {
       images[i + 1] = {rings_[i].memory.in(scratch), row_floats(i), stages_[i]->y.shape[3], 1, rings_[i].rows};
     }
@@ -91,8 +92,9 @@ class Chain : public Step {
         missing[i] = {first, std::min(first + rows, stages_[i]->y.shape[1])};
         done[i] = std::max(done[i], missing[i].end);
       }
-      for (size_t i = 0; i < count; ++i)
-        compute_rows(*stages_[i], {frame, scratch, images[i], images[i + 1], batch, missing[i], {}, 0, 1});
+      for (size_t i = 0; i < count; ++i) {
+        compute_rows(*stages_[i], {{batch, missing[i], {}, 0, 1}, frame, scratch, images[i], images[i + 1]});
+      }
     }
   }
 

@@ -91,8 +91,8 @@ void copy_rows(Strided from, Strided to, Index rows, Index bytes, Index element)
 
 void copy_matrix(Strided from, Strided to, Index rows, Index columns, Index element) {
   if (rows <= 0 || columns <= 0) return;
-  if (to.column != 1 && to.row == 1)
-    std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns);
+  auto swap_axes = [&] { std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns); };
+  if (to.column != 1 && to.row == 1) swap_axes();
   if (from.row == from.column * columns && to.row == to.column * columns) columns *= rows, rows = 1;
   if (to.column == 1 && columns * element >= 16) {
     if (from.column == 1) return copy_rows(from, to, rows, columns * element, element);
@@ -107,9 +107,7 @@ void copy_matrix(Strided from, Strided to, Index rows, Index columns, Index elem
     auto* x = static_cast<const uint32_t*>(from.data);
     return interleave_words(x, x + from.column, static_cast<uint32_t*>(const_cast<void*>(to.data)), rows);
   }
-  if (columns < 8 && rows > columns) {  // Make the inner loop the long one.
-    std::swap(from.row, from.column), std::swap(to.row, to.column), std::swap(rows, columns);
-  }
+  if (columns < 8 && rows > columns) swap_axes();  // Make the inner loop the long one.
   auto copy = element == 4   ? copy_elements<uint32_t>
               : element == 1 ? copy_elements<uint8_t>
               : element == 2 ? copy_elements<uint16_t>
@@ -129,21 +127,22 @@ StepPointer prepare(const schema::Copy& op, Setup& setup) {
     };
     int best = place;
     for (int axis = 0; axis < place; ++axis) best = sparsity(axis) < sparsity(best) ? axis : best;
-    for (Tensor* t : {&x, &y})
-      std::swap(t->shape[best], t->shape[place]), std::swap(t->strides[best], t->strides[place]);
+    for (Tensor* t : {&x, &y}) {
+      std::swap(t->shape[best], t->shape[place]);
+      std::swap(t->strides[best], t->strides[place]);
+    }
   }
   return make_step("copy", [x, y](const Frame& frame) {
     const int outer = y.rank - 2;
     const Index rows = y.shape[outer], columns = y.shape[outer + 1], element = element_bytes(y.type);
     frame.split(y.size() / columns, y.size() * kElementWork, [&](Range lines, int) {
-      for (Index line = lines.begin, count; line < lines.end; line += count) {
-        count = std::min(rows - line % rows, lines.end - line);
+      for_row_pieces(lines, rows, [&](Index line, Index count) {
         auto matrix = [&](const Tensor& t) {
           return Strided{frame.data<std::byte>(t) + t.locate(line, outer + 1) * element, t.strides[outer],
                          t.strides[outer + 1]};
         };
         copy_matrix(matrix(x), matrix(y), count, columns, element);
-      }
+      });
     });
   });
 }

@@ -32,7 +32,7 @@ class Direct : public Convolution {
     list_taps();
 
     const Kernels& kernels = setup.kernels;
-    skips_zeros_ = skips_zeros_ && run_ > 1 && std::isfinite(packed(setup.constants_only())[groups * panels_.floats()]);
+    skips_zeros_ = skips_zeros_ && run_ > 1 && std::isfinite(sum_of_weights(setup.constants_only()));
     if (skips_zeros_) {
       sums_ = setup.reserve_scratch<float>(pixels * kernels.sparse_width);
       masks_ =
@@ -47,16 +47,14 @@ class Direct : public Convolution {
     const float **a = a_.in(task.scratch), **residuals = residual_.in(task.scratch);
     float** c = c_.in(task.scratch);
     const Range rows = vertical.reads(task.rows), columns = horizontal.reads(task.columns);
-    const Image source = is_staged_ ? stage(task, rows, columns) : task.input,
-                residual = epilogue.residual(task.frame, task.batch);
+    const Image source = is_staged_ ? stage(task, rows, columns) : task.input;
+    const Image residual = epilogue.residual(task.frame, task.batch);
     const Index top = is_staged_ ? 0 : rows.begin, left = is_staged_ ? 0 : columns.begin, width = task.columns.size();
     for (Index i = 0; i < task.rows.size(); ++i) {
-      point_at(a + i * width, source.at(top + i * vertical.stride, left), source.pixel_stride * horizontal.stride,
-               width);
-      point_at(c + i * width, task.output.at(task.rows.begin + i, task.columns.begin), task.output.pixel_stride, width);
-      if (residual.data)
-        point_at(residuals + i * width, residual.at(task.rows.begin + i, task.columns.begin), residual.pixel_stride,
-                 width);
+      const Index row = task.rows.begin + i, column = task.columns.begin, start = i * width;
+      point_at(a + start, source.at(top + i * vertical.stride, left), source.pixel_stride * horizontal.stride, width);
+      point_at(c + start, task.output.at(row, column), task.output.pixel_stride, width);
+      if (residual.data) point_at(residuals + start, residual.at(row, column), residual.pixel_stride, width);
     }
 
     const Index pixels = task.rows.size() * width, filters = y.shape[3] / groups;
@@ -79,8 +77,10 @@ class Direct : public Convolution {
   }
 
  private:
-  // Weights that are large, or that pass through the first-level cache, are worth more pixels than would fit the
-  // second.
+  // It follows the panels. Zero times infinity is NaN, so zeros may be skipped only if it is finite.
+  float sum_of_weights(const Frame& frame) const { return packed(frame)[groups * panels_.floats()]; }
+
+  // Weights that are large, or that pass through the first-level cache, are worth more pixels than fit the second.
   Index pixels_per_block() const {
     const double pixel_floats =
         double(x.shape[3]) * (is_staged_ ? vertical.stride * horizontal.stride : 1) + std::min<Index>(y.shape[3], 256);
@@ -109,8 +109,8 @@ class Direct : public Convolution {
   Image stage(const Task& task, Range rows, Range columns) const {
     Image staged = layout_;
     staged.data = staged_.in(task.scratch);
-    const Index first = std::clamp<Index>(0, columns.begin, columns.end),
-                end = std::clamp(x.shape[2], first, columns.end);
+    const Index first = std::clamp<Index>(0, columns.begin, columns.end);
+    const Index end = std::clamp(x.shape[2], first, columns.end);
     const Index channels = x.shape[3], planes = channels / staged.pixel_stride;
     for (Index row = rows.begin; row < rows.end; ++row) {
       auto at = [&](Index column) { return staged.at(row - rows.begin, column - columns.begin); };
@@ -139,8 +139,7 @@ class Direct : public Convolution {
         panels_.fill(packed, {tap * depth, (tap + 1) * depth}, {source, weights.strides[3], weights.strides[0]});
       }
     }
-    // Zero times infinity is NaN, so zeros may be skipped only if the weights' sum, which follows them, is finite.
-    const Index floats = groups * panels_.floats();
+    const Index floats = groups * panels_.floats();  // What follows them is sum_of_weights.
     if (skips_zeros_) frame.kernels.fold_rows({{packed - floats, 0}, {packed, 0}, 1, floats}, int(Function::kAdd), 1);
   }
 

@@ -34,9 +34,11 @@ Epilogue::Epilogue(const schema::Target& target, const Setup& setup, bool fused)
         operand->has_dense_rows()) {
       residual_ = operand;
     } else if (fused && link.function == Function::kClip) {
-      clamp = {float(link.alpha), float(link.beta)}, fused = false;
+      clamp = {float(link.alpha), float(link.beta)};
+      fused = false;
     } else {
-      links_.push_back({link.function, float(link.alpha), float(link.beta), operand, link.swapped}), fused = false;
+      links_.push_back({link.function, float(link.alpha), float(link.beta), operand, link.swapped});
+      fused = false;
     }
   }
 }
@@ -77,12 +79,11 @@ StepPointer prepare(const schema::Elementwise& op, Setup& setup) {
     const Index height = x.shape[1], width = x.shape[2], channels = x.shape[3], pixels = x.size() / channels;
     const double work = x.size() * epilogue.work_per_element();
     auto run = [&](Range range, Range part) {
-      for (Index pixel = range.begin, count; pixel < range.end; pixel += count) {
+      for_row_pieces(range, width, [&](Index pixel, Index count) {
         const Index column = pixel % width, row = pixel / width % height, batch = pixel / width / height;
-        count = std::min(width - column, range.end - pixel);
         const Region region{batch, {row, row + 1}, {column, column + count}, part};
         epilogue.finish(frame, region, Image::of(frame, x, batch), Image::of(frame, epilogue.y, batch));
-      }
+      });
     };
     if (pixels < 16 && channels > pixels) {
       frame.split(channels, work, [&](Range part, int) { run({0, pixels}, part); }, kCacheLine);

@@ -23,6 +23,8 @@ struct Image {
   float* at(Index y, Index x) const { return row(y) + x * pixel_stride; }
 };
 
+constexpr Clamp kUnclamped{-INFINITY, INFINITY};
+
 struct Region {
   Index batch;
   Range rows, columns, channels;
@@ -44,7 +46,7 @@ class Epilogue {
   double work_per_element() const { return kElementWork * links_.size(); }
 
   Tensor y;
-  Clamp clamp{-INFINITY, INFINITY};
+  Clamp clamp = kUnclamped;
 
  private:
   struct Link {

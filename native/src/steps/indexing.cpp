@@ -71,21 +71,19 @@ StepPointer prepare(const schema::Pick& op, Setup& setup) {
     const Index* distances = addresses.resolve(frame);
     const Index picks = y.shape[1], inner = y.shape[2], element = element_bytes(y.type), step = x.strides[x.rank - 1];
     frame.split(y.shape[0] * picks, y.size() * kElementWork, [&](Range range, int) {
-      for (Index at = range.begin, count; at < range.end; at += count) {
+      for_row_pieces(range, picks, [&](Index at, Index count) {
         const Index first = at % picks;
-        count = std::min(picks - first, range.end - at);
         const std::byte* source = frame.data<std::byte>(x) + at / picks * x.strides[0] * element;
         std::byte* target = frame.data<std::byte>(y) + y.locate(at, 2) * element;
         if (inner == 1 && (element == 4 || element == 1)) {
-          (element == 4 ? pick_elements<uint32_t> : pick_elements<uint8_t>)(source, distances + first, target,
-                                                                            y.strides[1], count);
-          continue;
+          const auto pick = element == 4 ? pick_elements<uint32_t> : pick_elements<uint8_t>;
+          return pick(source, distances + first, target, y.strides[1], count);
         }
         for (Index i = 0; i < count; ++i) {
           copy_matrix({source + distances[first + i] * element, 0, step},
                       {target + i * y.strides[1] * element, 0, y.strides[2]}, 1, inner, element);
         }
-      }
+      });
     });
   });
 }

@@ -40,7 +40,7 @@ class ByteConvolution : public IntegerConvolution {
   static constexpr Index kChunkBytes = 14 << 10, kChunkUnit = 60, kLongestChunk = 4 * kChunkUnit;
 
   IntegerPanels lay_out(const Setup& setup) const {
-    byte_format(filters_.weights.type, 0);
+    byte_format(filters_.weights.type, 0);  // Refuses weights that are not bytes.
     const Index taps = vertical.kernel * horizontal.kernel;
     if (is_depthwise_) return {kernels_.depthwise, filters_, 1, taps, 1};
     const int low = kernels_.bytes.pairs_quads ? -kPairedWeight : INT8_MIN, high = std::min(-low, INT8_MAX);
@@ -161,8 +161,8 @@ class ByteConvolution : public IntegerConvolution {
                       0,
                       zero_point,
                       sums_.in(scratch)};
-    const Index first_group = own.begin / panels_.panels_in_group,
-                first_column = own.begin % panels_.panels_in_group * kPanel;
+    const Index first_group = own.begin / panels_.panels_in_group;
+    const Index first_column = own.begin % panels_.panels_in_group * kPanel;
     const Index area = granule * granule;
     Index channel = 0;
     for (Index pixel = 0; pixel < pixels; pixel += products.rows) {
@@ -173,13 +173,15 @@ class ByteConvolution : public IntegerConvolution {
         products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.frequencies * panels_.panel_bytes);
         products.columns = std::min(kPanel, filters - column);
         products.shift = (is_depthwise_ ? column : group * depth_) * element_;
-        winograd_ ? winograd_->multiply(scratch, panels_.multiplier, products, &bias_[column])
-                  : panels_.multiplier.run(products);
+        if (winograd_) {
+          winograd_->multiply(scratch, panels_.multiplier, products, &bias_[column]);
+        } else {
+          panels_.multiplier.run(products);
+        }
         channel = group * filters + column;
-        finish(
-            frame,
-            {products.sums, area * products.rows, products.columns, c_.in(scratch) + area * pixel, channel * y_element},
-            panel, channel);
+        std::byte** results = c_.in(scratch) + area * pixel;
+        const Sums sums{products.sums, area * products.rows, products.columns, results, channel * y_element};
+        finish(frame, sums, panel, channel);
         if ((column += kPanel) >= filters) column = 0, ++group;
       }
     }
@@ -251,8 +253,8 @@ class ByteConvolution : public IntegerConvolution {
 
   void stage(const std::byte* image, std::byte* staged, Range rows, Range columns, Range channels, ByteFormat format,
              int32_t padding) const {
-    const Index first = std::clamp<Index>(0, columns.begin, columns.end),
-                end = std::clamp(x.shape[2], first, columns.end);
+    const Index first = std::clamp<Index>(0, columns.begin, columns.end);
+    const Index end = std::clamp(x.shape[2], first, columns.end);
     for (Index row = rows.begin; row < rows.end; ++row, staged += row_stride_) {
       auto at = [&](Index column) { return staged + (column - columns.begin) * pixel_stride_; };
       auto pad = [&](Index from, Index to) {

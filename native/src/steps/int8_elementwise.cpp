@@ -23,12 +23,8 @@ Tensor operand_rows(const Setup& setup, const schema::View& view, const Tensor& 
 // Call body(first element, count, thread) on stretches of rows.
 template <class Body>
 void for_stretches(const Frame& frame, const Tensor& y, const Body& body) {
-  const Index width = y.rank ? y.shape[y.rank - 1] : 1;
   auto stretch = [&](Range range, int thread) {
-    for (Index start = range.begin, count; start < range.end; start += count) {
-      count = std::min(width - start % width, range.end - start);
-      body(start, count, thread);
-    }
+    for_row_pieces(range, y.row_length(), [&](Index start, Index count) { body(start, count, thread); });
   };
   frame.split(y.size(), y.size() * kElementWork, stretch, kCacheLine);
 }

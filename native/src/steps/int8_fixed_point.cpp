@@ -80,11 +80,9 @@ StepPointer prepare(const schema::Requantize& op, Setup& setup) {
   require(op.y.zero_point >= INT32_MIN && op.y.zero_point <= UINT32_MAX, "a zero point is out of range");
   return make_step("requantize", [=, result = op.y, zero_point = double(op.zero_point)](const Frame& frame) {
     frame.split(y.size(), y.size() * 16 * kElementWork, [&](Range range, int) {
-      const Index width = y.rank ? y.shape[y.rank - 1] : 1;
       double values[kWideChunk], fractions[kWideChunk];
       int64_t integers[kWideChunk];
-      for (Index start = range.begin, count; start < range.end; start += count) {
-        count = std::min({kWideChunk, width - start % width, range.end - start});
+      auto requantize_chunk = [&](Index start, Index count) {
         auto chunk_of = [&](const Tensor& t) { return along(frame, t, t.rank - 1, t.locate(start, t.rank)); };
         load_wide(chunk_of(x), count, values), load_wide(chunk_of(factors), count, fractions);
         load_wide(chunk_of(exponents), count, integers);
@@ -93,7 +91,8 @@ StepPointer prepare(const schema::Requantize& op, Setup& setup) {
           integers[i] = std::min(std::max(int64_t(steps + result.zero_point), result.low), result.high);
         }
         store_wide(integers, count, chunk_of(y));
-      }
+      };
+      for_row_pieces(range, y.row_length(), requantize_chunk, kWideChunk);
     });
   });
 }

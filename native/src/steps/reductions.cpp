@@ -25,11 +25,10 @@ template <class Kernel>
 void for_column_matrices(const Frame& frame, const Tensor& x, const Tensor& y, double work, Kernel kernel) {
   const Index inner = x.shape[2];
   auto run = [&](Range lines, int) {
-    for (Index first = lines.begin, count; first < lines.end; first += count) {
-      count = std::min(inner - first % inner, lines.end - first);
+    for_row_pieces(lines, inner, [&](Index first, Index count) {
       auto start = [&](const Tensor& t) { return reinterpret_cast<float*>(line(frame, t, first).data); };
       kernel(Matrix{{start(x), x.strides[1]}, {start(y), y.strides[1]}, x.shape[1], count});
-    }
+    });
   };
   frame.split(x.shape[0] * inner, x.size() * work, run, kCacheLine / sizeof(float));
 }

@@ -17,8 +17,7 @@ class Single : public Step {
     const Stage& s = *stage_;
     s.begin(frame);
     s.for_blocks(frame, [&](const Sliding::Block& b, int thread) {
-      s.compute({frame, frame.scratch_of(thread), Image::of(frame, s.x, b.batch), Image::of(frame, s.y, b.batch),
-                 b.batch, b.rows, b.columns, b.part, b.parts});
+      s.compute({b, frame, frame.scratch_of(thread), Image::of(frame, s.x, b.batch), Image::of(frame, s.y, b.batch)});
     });
   }
 
@@ -119,6 +118,7 @@ void Convolution::begin(const Frame& frame) const {
 StepPointer prepare(const schema::Convolve& op, Setup& setup) {
   return std::make_unique<Single>(make_stage(op, setup));
 }
+
 StepPointer prepare(const schema::Pooling& op, Setup& setup) { return std::make_unique<Single>(make_stage(op, setup)); }
 
 }  // namespace armconv

@@ -1,7 +1,7 @@
 // A stage computes any block of an output image. Alone it is a step; several make a chain.
 #pragma once
 
-#include <functional>
+#include <utility>
 
 #include "steps/epilogue.h"
 
@@ -46,9 +46,9 @@ class Sliding {
     const Index threads = frame.threads_for(work);
     const Grid grid = plan(threads);
     auto compute = [&](Index task, int thread) {
-      const Index slice = task % grid.slices, column = (task /= grid.slices) % grid.columns,
-                  row = (task /= grid.columns) % grid.rows;
-      const Index batch = (task /= grid.rows) % y.shape[0], part = task / y.shape[0];
+      auto next_digit = [&](Index base) { return std::exchange(task, task / base) % base; };
+      const Index slice = next_digit(grid.slices), column = next_digit(grid.columns), row = next_digit(grid.rows);
+      const Index batch = next_digit(y.shape[0]), part = task;
       body(Block{batch, share(y.shape[1], row, grid.rows, granule), share(y.shape[2], column, grid.columns, granule),
                  part * grid.slices + slice, grid.parts * grid.slices},
            thread);
@@ -84,13 +84,10 @@ class Sliding {
   Grid plan(Index threads) const;
 };
 
-struct Task {
+struct Task : Sliding::Block {
   const Frame& frame;
   std::byte* scratch;
   Image input, output;
-  Index batch;
-  Range rows, columns;
-  Index part, parts;  // Which share of the channels.
 };
 
 // What a block of pixels may take up, so that it stays in a core's second-level cache beside streaming weights.

@@ -7,7 +7,7 @@
 namespace armconv {
 namespace {
 
-constexpr Index kLongestSide = 6, kLargestKernel = 5;
+constexpr Index kLongestSide = 6, kLargestKernel = 5, kLargestTile = 4;
 
 // What one tap adds to one frequency: a power of its point, over the factor that the input transform leaves out.
 float tap_factor(Index side, Index frequency, Index kernel, Index tap) {
@@ -34,10 +34,8 @@ class Winograd : public Convolution {
                     checked_product(side_ * side_, panels_.floats()) + out_floats_ + in_floats_);
 
     const Index tile_bytes = checked_product(side_ * side_, in_floats_ + out_floats_, sizeof(float));
-    const Index tiles = std::max<Index>(kBlockBytes / tile_bytes, weight_bytes > 1 << 20       ? 56
-                                                                  : weight_bytes > kBlockBytes ? 30
-                                                                                               : 14);
-    size_blocks(tiles * size_ * size_);
+    const Index fewest_tiles = weight_bytes > 1 << 20 ? 56 : weight_bytes > kBlockBytes ? 30 : 14;
+    size_blocks(std::max(kBlockBytes / tile_bytes, fewest_tiles) * size_ * size_);
     const Index most = block_rows / size_ * (block_columns / size_);
     in_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, in_floats_)));
     out_ = setup.reserve_scratch<float>(checked_product(side_ * side_, plane(most, out_floats_)));
@@ -59,20 +57,10 @@ class Winograd : public Convolution {
     });
     const float* panels = packed(task.frame) + panels_.offset(channels.begin);
     for (Index frequency = 0; frequency < side_ * side_; ++frequency, panels += panels_.floats()) {
-      const Index tap = frequency * in_plane;
+      const Index tap = frequency * in_plane, c_offset = frequency * out_plane;
       const float* next = frequency + 1 < side_ * side_ ? panels + panels_.floats() : nullptr;
-      task.frame.kernels.gemm({a,
-                               c,
-                               nullptr,
-                               tiles,
-                               &tap,
-                               1,
-                               depth,
-                               panels,
-                               channels.size(),
-                               frequency * out_plane,
-                               next,
-                               {-INFINITY, INFINITY}});
+      task.frame.kernels.gemm(
+          {a, c, nullptr, tiles, &tap, 1, depth, panels, channels.size(), c_offset, next, kUnclamped});
     }
     for_tiles(task, [&](Index tile, Index top, Index left) {
       transform_output(task, top, left, {c[tile], out_plane}, channels);
@@ -118,8 +106,8 @@ class Winograd : public Convolution {
   }
 
   void transform_output(const Task& task, Index top, Index left, Rows<const float> frequencies, Range channels) const {
-    float* pixels[16];
-    const float* added[16];
+    float* pixels[kLargestTile * kLargestTile];
+    const float* added[kLargestTile * kLargestTile];
     const float* own_bias = biases(task.frame) + channels.begin;
     const Image residual = epilogue.residual(task.frame, task.batch);
     point_at(pixels, size_, task.output, top, left, task.rows, task.columns, channels.begin, spare_.in(task.scratch));
@@ -135,8 +123,9 @@ class Winograd : public Convolution {
                    {frame.data(weights) + weights.locate(tap, 3), weights.strides[3], weights.strides[0]});
     }
     float factors[kLongestSide][kLargestKernel];
-    for (Index i = 0; i < side_ * kernel; ++i)
-      factors[i / kernel][i % kernel] = tap_factor(side_, i / kernel, kernel, i % kernel);
+    for (Index frequency = 0; frequency < side_; ++frequency) {
+      for (Index tap = 0; tap < kernel; ++tap) factors[frequency][tap] = tap_factor(side_, frequency, kernel, tap);
+    }
     constexpr Index kRun = 256;
     for (Index start = 0; start < floats; start += kRun) {
       auto run = [&](Index plane) { return packed + plane * floats + start; };
