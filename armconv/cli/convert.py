@@ -8,9 +8,10 @@ import click
 from armconv.api import Conversion, write_model
 from armconv.cli.command import Report, command, vars_of
 from armconv.cli.options import OUTPUT_FILE, Feeds, Source, feed_options, files_written, source_options
-from armconv.cli.terminal import Line, Styled, deployment_fact, facts, port_facts, size_text, state_facts, warn
+from armconv.cli.terminal import Line, conversion_facts, facts, list_facts, warn, written
 from armconv.errors import InputError, UnsupportedError
 from armconv.files import refuse_overwriting
+from armconv.parsers.detect import is_acnn
 
 
 @command
@@ -42,6 +43,8 @@ def convert(source: Source, output: Path | None, fp16: bool, deployable: bool, v
     conversion = write_model(model, output)
     for warning in conversion.warnings[already_said:]:
         warn(f"{output}: {warning}")
+    if validate and not is_acnn(output):
+        warn(f"--validate checked the graph, but not its export; for that, run: armconv validate {output}")
     return Report([*checked.lines, *_lines(conversion)], {**vars_of(conversion), **checked.data})
 
 
@@ -56,10 +59,7 @@ def _lines(conversion: Conversion) -> list[Line]:
     rewrites = [f"{count} x {name.replace('_', ' ')}" for name, count in conversion.rewrites.items()]
     rows = [
         ("Layers", f"{conversion.layers_before} in the source, {conversion.layers_after} after conversion"),
-        *(("" if index else "Rewrites", text) for index, text in enumerate(rewrites)),
-        *port_facts(conversion.inputs, conversion.outputs),
-        *state_facts(conversion.states),
+        *list_facts("Rewrites", rewrites),
+        *conversion_facts(conversion),
     ]
-    if conversion.deployable or conversion.obstacle:
-        rows.append(deployment_fact(conversion.obstacle))
-    return [Styled(f"Wrote {conversion.output} ({size_text(conversion.file_bytes)})", "green"), *facts(rows)]
+    return [written(conversion), *facts(rows)]

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import click
 
-from armconv.cli.terminal import warn
+from armconv.cli.terminal import fallback_text, warn
 from armconv.data import ImageOptions, TensorFiles
 from armconv.errors import InputError
 from armconv.files import refuse_overwriting
@@ -201,7 +201,7 @@ class Engine:
         """The layers that NumPy ran although another backend was asked for."""
         fallbacks = network.fallbacks if network.backends[0].name != "numpy" else []
         if fallbacks:
-            warn(f"{len(fallbacks)} layer(s) ran on NumPy: {', '.join(map(repr, fallbacks))}")
+            warn(fallback_text(fallbacks))
         return fallbacks
 
 

@@ -21,7 +21,7 @@ from armconv.cli.options import (
     protect_model,
     source_options,
 )
-from armconv.cli.terminal import Line, Styled, count_text, deployment_fact, facts, port_facts, size_text, table, warn
+from armconv.cli.terminal import Line, conversion_facts, count_text, facts, list_facts, size_text, table, warn, written
 from armconv.files import refuse_overwriting, write_text
 from armconv.quantizer.ranges import Method, Range
 from armconv.quantizer.samples import SAMPLE_SUFFIXES
@@ -91,18 +91,16 @@ def _own_fields(report: quantizer.QuantizationReport) -> dict[str, object]:
 
 
 def _lines(report: quantizer.QuantizationReport) -> list[Line]:
-    conversion, before, after = report.conversion, report.weight_bytes_before, report.weight_bytes_after
+    before, after = report.weight_bytes_before, report.weight_bytes_after
     rows = [
         ("Samples", count_text(report.samples)),
         ("Weights", f"{size_text(before)} before, {size_text(after)} after ({after / before:.1%})"),
-        *(("" if index else "Kept float", name) for index, name in enumerate(report.kept_for_budget)),
-        *port_facts(conversion.inputs, conversion.outputs),
+        *list_facts("Kept float", report.kept_for_budget),
+        *conversion_facts(report.conversion),
         *(("SNR", f"{name}  {_decibels(snr)}") for name, snr in report.output_snr.items()),
-        deployment_fact(conversion.obstacle),
     ]
-    wrote = Styled(f"Wrote {conversion.output} ({size_text(conversion.file_bytes)})", "green")
     layers = table(("Layer", "Kind", "Computes in", ">Weights", ">SNR"), map(_layer_row, report.layers))
-    return [*layers, "", wrote, *facts(rows)]
+    return [*layers, "", written(report.conversion), *facts(rows)]
 
 
 def _layer_row(layer: quantizer.LayerReport) -> Sequence[str]:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import click
 
 from armconv.runtime import TensorInfo
+
+if TYPE_CHECKING:
+    from armconv.api import Conversion
 
 _WIDEST_CELL = 60
 _COLORS = {"error": "red", "warning": "yellow", "note": "cyan"}
@@ -59,9 +62,27 @@ def deployment_fact(obstacle: str) -> tuple[str, str]:
     return "Deployable", f"no: {obstacle}" if obstacle else "yes, it runs without Python"
 
 
+def conversion_facts(conversion: "Conversion") -> list[tuple[str, str]]:
+    """Only an .acnn file is deployable, or has a reason not to be."""
+    deployment = [deployment_fact(conversion.obstacle)] if conversion.deployable or conversion.obstacle else []
+    return [*port_facts(conversion.inputs, conversion.outputs), *state_facts(conversion.states), *deployment]
+
+
+def written(conversion: "Conversion") -> Line:
+    return Styled(f"Wrote {conversion.output} ({size_text(conversion.file_bytes)})", "green")
+
+
 def state_facts(states: Sequence[str]) -> list[tuple[str, str]]:
     advice = "they start fresh on every run, unless it is loaded with stateful=True"
     return [("State", f"{len(states)} variable(s); {advice}")] if states else []
+
+
+def list_facts(title: str, items: Iterable[str]) -> list[tuple[str, str]]:
+    return [("" if index else title, item) for index, item in enumerate(items)]
+
+
+def fallback_text(layers: Sequence[str]) -> str:
+    return f"{len(layers)} layer(s) ran on NumPy: {', '.join(map(repr, layers))}"
 
 
 def size_text(count: float) -> str:

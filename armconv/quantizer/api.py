@@ -12,7 +12,7 @@ from armconv.files import refuse_overwriting
 from armconv.model import InputShapes, PathLike, read_model
 from armconv.quantizer.quantizer import Quantizer
 from armconv.quantizer.ranges import Method, checked_ranges, read_ranges
-from armconv.quantizer.report import QuantizationReport, weight_bytes
+from armconv.quantizer.report import QuantizationReport, noise_warnings, weight_bytes
 from armconv.quantizer.samples import Data, Samples
 from armconv.quantizer.settings import DEFAULT_PERCENTILE, Activations, Progress, Settings, silently
 
@@ -77,16 +77,17 @@ def quantize(
     quantizer = Quantizer(graph, samples, settings, given)
     quantizer.calibrate()
     kept = [] if min_snr is None else quantizer.meet_budget(min_snr)
-    quantized, layers, output_snr, chosen = quantizer.finish()
+    result = quantizer.finish()
     notes = [f"{place}: {note}" for note, place in samples.notes.items()]
+    noise = noise_warnings(result.layers, result.output_snr)
     return QuantizationReport(
-        conversion=write_model(replace(model, graph=quantized, stored=None), Path(output)),
+        conversion=write_model(replace(model, graph=result.graph, stored=None), Path(output)),
         samples=samples.count,
         weight_bytes_before=weight_bytes(graph.nodes()),
-        weight_bytes_after=weight_bytes(quantized.nodes()),
-        layers=layers,
-        output_snr=output_snr,
+        weight_bytes_after=weight_bytes(result.graph.nodes()),
+        layers=result.layers,
+        output_snr=result.output_snr,
         kept_for_budget=kept,
-        ranges=chosen,
-        warnings=[*model.request.warnings, *notes, *quantizer.warnings],
+        ranges=result.ranges,
+        warnings=[*model.request.warnings, *notes, *quantizer.warnings, *noise],
     )

@@ -4,6 +4,7 @@ import math
 from bisect import bisect_left
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 import numpy as np
 
@@ -30,6 +31,13 @@ class BudgetError(Error):
     """The outputs are too noisy as long as any layer is quantised."""
 
     exit_code = 1
+
+
+class Quantized(NamedTuple):
+    graph: Graph
+    layers: list[LayerReport]
+    output_snr: dict[str, float]
+    ranges: dict[str, Range]
 
 
 class Quantizer:
@@ -89,8 +97,7 @@ class Quantizer:
         self.weighted = ranked[count:]
         return [node.name for node in ranked[:count]]
 
-    def finish(self) -> tuple[Graph, list[LayerReport], dict[str, float], dict[str, Range]]:
-        """The integer graph, a report per layer, each output's ratio, and the range of each named tensor."""
+    def finish(self) -> Quantized:
         placement = self._placement(self.weighted)
         ranges = choose_ranges(placement, self.measured, self.given, self.dtype)
         named = {name: ranges[x] for name, tensors in self.named.items() for x in tensors if x in ranges}
@@ -106,7 +113,8 @@ class Quantizer:
         samples = self._spread(MEASURED_SAMPLES, "Measuring noise")
         ratios, outputs = measure(rewrite, [node.outputs[0] for node in shown], samples, self.settings.threads)
         layers = [layer_report(node, rewrite, ratios[node.outputs[0]]) for node in shown]
-        return rewrite.graph, layers, outputs, {name: range for name, range in named.items() if range.low < range.high}
+        reusable = {name: range for name, range in named.items() if range.low < range.high}
+        return Quantized(rewrite.graph, layers, outputs, reusable)
 
     def _placement(self, weighted: Collection[Node]) -> Placement:
         def floats(ports: Mapping[str, Tensor], wanted: bool) -> list[Tensor]:

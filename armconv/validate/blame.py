@@ -11,7 +11,7 @@ from armconv.runtime import Network
 from armconv.serializer.acnn import StoredNetwork
 from armconv.validate.checking import Checker
 from armconv.validate.results import Divergence, Stage, TensorCheck
-from armconv.validate.stepping import Stepper, on_numpy
+from armconv.validate.stepping import Stepper, inputs_for, on_numpy
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,8 @@ def blame_outputs(checker: Checker, network: Network, seen: Sequence[TensorCheck
 
     def checks_of(candidate: Network) -> list[TensorCheck]:
         graph = Stepper(candidate, checker.inputs).graph
-        return checker.outputs(candidate.run(checker.inputs), graph, layers_agree=job.layers)
+        got = candidate.run(inputs_for(candidate, checker.inputs))
+        return checker.outputs(got, graph, layers_agree=job.layers)
 
     finding = _before_backend(checker, network, checks_of)
     if finding is None:
@@ -102,4 +103,5 @@ def _suspects(checker: Checker, failed: TensorCheck, checks: Sequence[TensorChec
             wanted.update(x for x in node.inputs if passed.isdisjoint(origin.name for origin in x.origins))
     nodes.reverse()
     weighted = [node.name for node in nodes if isinstance(node.layer, Weighted | QuantizedWeighted | MatMul)]
-    return list(dict.fromkeys([*weighted, failed.layer][:1] + [node.name for node in nodes]))
+    likeliest = weighted[0] if weighted else failed.layer
+    return list(dict.fromkeys([likeliest, *(node.name for node in nodes)]))

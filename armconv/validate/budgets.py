@@ -1,35 +1,35 @@
 """What a network costs, against what it may."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from statistics import median
 
 from armconv.graph import Array
 from armconv.layers import bind
+from armconv.model import Model
 from armconv.runtime import Network, deploy
 from armconv.runtime.profile import latencies
-from armconv.serializer.acnn import StoredNetwork
 from armconv.summary import Summary, summarize
 from armconv.validate.job import Job
 from armconv.validate.results import BudgetCheck
 
 
 def check_budgets(
-    job: Job, stored: StoredNetwork, file_bytes: int, network: Network, inputs: Mapping[str, Array]
+    job: Job, shipped: Model, network: Network, inputs: Mapping[str, Array], fallbacks: Collection[str]
 ) -> list[BudgetCheck]:
     """Costs that depend on open shapes are those for `inputs`."""
 
     @cache
     def summary() -> Summary:
-        shapes = {name: x.shape for name, x in inputs.items()}
+        stored, shapes = shipped.deployed(), {name: x.shape for name, x in inputs.items()}
         return summarize(stored if stored.executable else deploy(bind(stored.graph, shapes)))
 
     budgets: list[tuple[str, float | None, Callable[[], float | None]]] = [
-        ("file_bytes", job.max_file_bytes, lambda: file_bytes),
+        ("file_bytes", job.max_file_bytes, lambda: shipped.request.path.stat().st_size),
         ("arena_bytes", job.max_arena_bytes, lambda: summary().arena_bytes),
         ("multiply_adds", job.max_multiply_adds, lambda: summary().multiply_adds),
         ("latency_ms", job.max_latency_ms, lambda: round(median(latencies(network, inputs)), 4)),
-        ("fallback_layers", 0 if job.no_fallback else None, lambda: len(network.fallbacks)),
+        ("fallback_layers", 0 if job.no_fallback else None, lambda: len(fallbacks)),
     ]
     measured = ((name, limit, measure()) for name, limit, measure in budgets if limit is not None)
     return [BudgetCheck(name, limit, value, value is not None and value <= limit) for name, limit, value in measured]

@@ -10,6 +10,7 @@ from armconv.compare import Comparison, Tolerance, compare, real_values
 from armconv.graph import Array, Graph, Tensor, TensorType
 from armconv.layers import Quantize
 from armconv.validate.job import Job
+from armconv.validate.likeness import with_likeness
 from armconv.validate.results import TensorCheck
 from armconv.validate.stepping import Stepper, on_numpy
 from armconv.validate.tolerances import Allowance, float_allowance, integer_allowance, jitter, largest
@@ -61,9 +62,11 @@ class Checker:
         doubtful: dict[str, tuple[Tensor, Array]] = {}
 
         def examine(name: str, tensor: Tensor, got: Array) -> None:
-            if name not in checks:
-                checks[name] = self._layer(name, tensor, got)
-                if checks[name].problem and got.dtype.kind == "f":
+            """A tensor comes again in each layout that it takes, and the layer that moves it may be at fault too."""
+            check = self._layer(name, tensor, got)
+            if name not in checks or check.severity > checks[name].severity:
+                checks[name] = check
+                if check.problem and got.dtype.kind == "f":
                     doubtful[name] = tensor, got.copy()
 
         def visit(tensor: Tensor, value: Array) -> None:
@@ -107,10 +110,17 @@ class Checker:
         if layers_agree and not tolerance:
             doubtful = {name: (y, got[name]) for name, y in graph.outputs.items() if checks[name].problem}
             checks |= self._explained(doubtful, forced=(), equal_nan=equal_nan)
-        return [
-            _with_likeness(checks[name], y, got[name], self.expected[name], self.job.top)
-            for name, y in graph.outputs.items()
-        ]
+        for name, y in graph.outputs.items():
+            check = with_likeness(checks[name], got[name], self.expected[name], y.quant, self.job.top)
+            checks[name] = replace(check, problem=self._type_problem(name, y) or check.problem)
+        return list(checks.values())
+
+    def _type_problem(self, name: str, output: Tensor) -> str:
+        """Equal numbers mean something else in another type or on another scale. Only floats may become quantised."""
+        dtype, quant = self.expected[name].dtype, self.parsed.outputs[name].quant
+        if (output.dtype, output.quant) == (dtype, quant) or (output.quant and dtype.kind == "f"):
+            return ""
+        return f"it is {output.type}, but {replace(output.type, dtype=dtype, quant=quant)} is expected"
 
     def _explained(
         self, doubtful: Mapping[str, tuple[Tensor, Array]], forced: Container[str], equal_nan: bool
@@ -165,14 +175,14 @@ class Checker:
         size = largest(expected) or 1
         error = comparison.max_absolute_error
         return TensorCheck(
-            name,
-            source.producer.name if source.producer else name,
-            f"{expected.dtype}{list(expected.shape)}",
-            _problem(comparison, got, expected),
-            None if error is None else error / size,
-            (allowed.tolerance.atol or 0) / size + allowed.tolerance.rtol,
-            error,
-            comparison.max_relative_error,
+            name=name,
+            layer=source.producer.name if source.producer else name,
+            type=f"{expected.dtype}{list(expected.shape)}",
+            problem=_problem(comparison, got, expected),
+            error=None if error is None else error / size,
+            allowed=(comparison.atol or allowed.tolerance.atol or 0) / size + allowed.tolerance.rtol,
+            max_absolute_error=error,
+            max_relative_error=comparison.max_relative_error,
             steps=None if error is None or expected.dtype.kind == "f" else int(error),
         )
 
@@ -181,21 +191,3 @@ def _problem(comparison: Comparison, got: Array, expected: Array) -> str:
     if comparison.problem and np.isnan(expected).any() and np.array_equal(np.isnan(got), np.isnan(expected)):
         return f"{comparison.problem}; the reference has NaN too, so give inputs that suit the model, or --equal-nan"
     return comparison.problem
-
-
-def _with_likeness(check: TensorCheck, tensor: Tensor, got: Array, expected: Array, top: int) -> TensorCheck:
-    """Adds the cosine similarity, and for rows of scores the agreement on their `top` best."""
-    if got.shape != expected.shape or not got.size:
-        return check
-    a = real_values(got, tensor.quant).astype(np.float64)
-    b = real_values(expected, None if expected.dtype.kind == "f" else tensor.quant).astype(np.float64)
-    if not (np.isfinite(a).all() and np.isfinite(b).all()):
-        return check
-    norms = float(np.linalg.norm(a) * np.linalg.norm(b))
-    check = replace(check, cosine=float(np.vdot(a, b)) / norms if norms else float(np.array_equal(a, b)))
-    a, b = np.atleast_2d(a.squeeze(), b.squeeze())
-    if a.ndim > 2 or a.shape[1] < 2 or not (got.dtype.kind == "f" or tensor.quant):
-        return check
-    count = min(top, a.shape[1] // 2)
-    ours, theirs = (np.argsort(-scores, kind="stable")[:, :count] for scores in (a, b))
-    return replace(check, top_k=float((theirs[:, :, None] == ours[:, None, :]).any(axis=2).mean()))

@@ -1,6 +1,6 @@
 """What a validation found. These records are also the JSON report, so their fields only ever grow."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, TypeAlias
 
@@ -16,6 +16,7 @@ class TensorCheck:
 
     `error` and `allowed` are shares of the tensor's largest value. `steps` is the largest difference between
     integers, and `top_k` the share of the reference's best classes that are among the best here too.
+    A tensor that `drifted` passed only because other rounding moves it as far.
     """
 
     name: str
@@ -97,7 +98,7 @@ class Validation:
     """`error` says why the model could not be checked at all, and `caveat` what an `independent` reference would add.
 
     Of the source's `tensors`, `layers` has those that could be compared; `tensors_on_backend` of them were also read
-    from the running network.
+    from the running network. `doubts` names the checks that passed, but could hardly have failed.
     """
 
     name: str
@@ -121,22 +122,8 @@ class Validation:
     seconds: float = 0.0
     graph_before: Sequence[OutlineRow] = field(default=(), repr=False)
     graph_after: Sequence[OutlineRow] = field(default=(), repr=False)
+    doubts: Sequence[str] = ()
 
     @property
     def passed(self) -> bool:
         return not self.exit_code
-
-
-def problems_of(
-    divergence: Divergence | None, outputs: Iterable[TensorCheck], budgets: Iterable[BudgetCheck]
-) -> Iterator[str]:
-    if divergence and divergence.layer is not None:
-        fused = f" (with {', '.join(map(repr, divergence.fused_with))})" if divergence.fused_with else ""
-        yield f"layer {divergence.layer!r}{fused} is the first to diverge: {divergence.problem}"
-    if divergence:
-        yield divergence.cause
-    yield from (f"output {check.name!r}: {check.problem}" for check in outputs if check.problem)
-    for budget in budgets:
-        if not budget.passed:
-            measured = "cannot be measured" if budget.measured is None else f"is {budget.measured:,.10g}"
-            yield f"{budget.name} {measured}, and the budget is {budget.limit:,.10g}"

@@ -7,7 +7,7 @@ from typing import TypeAlias
 import numpy as np
 
 from armconv.graph import Array, Graph, Tensor
-from armconv.layers import bind
+from armconv.layers import Quantize, bind
 from armconv.layers.interpreter import run_node
 from armconv.program.program import Program, Space
 from armconv.program.views import View
@@ -27,6 +27,13 @@ def on_numpy(graph: Graph) -> Network:
     return Network(StoredNetwork(graph), backend="numpy")
 
 
+def inputs_for(network: Network, inputs: Mapping[str, Array]) -> dict[str, Array]:
+    """The source's inputs as `network` takes them, which may be a quantised form of a float source."""
+    quantizers = {x.name: Quantize(x.type.dtype, x.type.quant) for x in network.inputs if x.type.quant}
+    floats = {name: x for name, x in inputs.items() if name in quantizers and x.dtype.kind == "f"}
+    return network.fitted({**inputs, **{name: quantizers[name].evaluate(x) for name, x in floats.items()}})
+
+
 class Stepper:
     """A network for inputs of these shapes, whose tensors are those of `graph`.
 
@@ -35,6 +42,7 @@ class Stepper:
     """
 
     def __init__(self, network: Network, inputs: Mapping[str, Array]) -> None:
+        inputs = inputs_for(network, inputs)
         self.inputs = list(inputs.values())
         self.recompiled = False
         runner = network.runner_for(inputs)

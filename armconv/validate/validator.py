@@ -6,6 +6,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
 
+import numpy as np
+
 from armconv.api import write_model
 from armconv.errors import InputError, located
 from armconv.graph import Array
@@ -13,15 +15,16 @@ from armconv.layers import bind
 from armconv.model import Model, read_model
 from armconv.parsers.detect import is_acnn
 from armconv.runtime.emulation import EmulatedNetwork
-from armconv.runtime.network import describe_ports
+from armconv.runtime.network import describe_ports, fitted_input
 from armconv.validate.blame import blame_layers, blame_outputs
 from armconv.validate.budgets import check_budgets
 from armconv.validate.checking import Checker, source_tensors, source_type
 from armconv.validate.job import Job
 from armconv.validate.references import NoReferenceError, Reference, independent_reference, own_reference
-from armconv.validate.results import Divergence, TensorCheck, Validation, outline, problems_of, worst_by_name
+from armconv.validate.results import Divergence, TensorCheck, Validation, outline, worst_by_name
 from armconv.validate.samples import read_samples
-from armconv.validate.stepping import Stepper, on_numpy
+from armconv.validate.stepping import Stepper, inputs_for, on_numpy
+from armconv.validate.verdicts import doubts_of, problems_of
 
 
 def validate(job: Job) -> Validation:
@@ -50,10 +53,10 @@ def _models(job: Job, folder: Path) -> tuple[Job, Model, Model]:
         _require_same_ports(source, shipped)
         return job, source, shipped
     source = job.parse()
-    if source.stored:
+    if source.stored and not job.fp16:
         return job, source, source
     converted = job.parse()
-    if job.optimize:
+    if job.optimize and not converted.stored:
         converted.optimize()
     if job.fp16:
         source.request.warnings.extend(converted.round_to_float16())
@@ -85,19 +88,14 @@ class _Session:
         self.layers: list[TensorCheck] = []
         self.tensors: dict[str, None] = {}
         self.on_backend: set[str] = set()
+        self.filled: set[str] = set()
+        self.fallbacks: dict[str, None] = {}
         self.divergence: Divergence | None = None
 
     def validate(self) -> Validation:
-        job, graph, reference = self.job, self.source.graph, self.reference
-        types = {x.name: x.type for x in describe_ports(graph, graph.inputs)}
-        samples = []
-        for sample, given in read_samples(job, types, self.notes):
-            with located(sample):
-                inputs = self.network.fitted(given)
-                self._check(sample, inputs)
-            samples.append(sample)
-        file_bytes = self.shipped.request.path.stat().st_size
-        budgets = check_budgets(job, self.shipped.deployed(), file_bytes, self.network, inputs)
+        job, reference = self.job, self.reference
+        samples, largest = self._check_samples()
+        budgets = check_budgets(job, self.shipped, self.network, inputs_for(self.network, largest), self.fallbacks)
         problems = list(problems_of(self.divergence, self.outputs, budgets))
         if job.require_reference and reference.caveat:
             problems.append("an independent reference is required, and there is none")
@@ -117,21 +115,36 @@ class _Session:
             tensors_on_backend=len(self.on_backend),
             divergence=self.divergence,
             budgets=budgets,
-            fallbacks=self.network.fallbacks if job.backend != "numpy" else [],
+            fallbacks=list(self.fallbacks) if job.backend != "numpy" else [],
             problems=problems,
+            doubts=list(doubts_of(self.outputs, self.layers, self.filled)),
             notes=list(dict.fromkeys(self.notes)),
-            graph_before=outline(graph),
+            graph_before=outline(self.source.graph),
             graph_after=outline(self.shipped.graph),
         )
 
+    def _check_samples(self) -> tuple[list[str], Mapping[str, Array]]:
+        """Returns their names, and the largest one, which costs the most."""
+        graph, names, largest = self.source.graph, [], dict[str, Array]()
+        types = {x.name: x.type for x in describe_ports(graph, graph.inputs)}
+        for sample, given in read_samples(self.job, types, self.notes):
+            with located(sample):
+                inputs = {name: fitted_input(name, given[name], type) for name, type in types.items()}
+                self._check(sample, inputs)
+            names.append(sample)
+            largest = max(inputs, largest, key=lambda arrays: sum(x.size for x in arrays.values()))
+        return names, largest
+
     def _check(self, sample: str, inputs: Mapping[str, Array]) -> None:
-        got = self.target.run(inputs)
+        got = self.target.run(inputs_for(self.network, inputs))
+        self.filled.update(name for name, y in got.items() if np.isfinite(y).any())
         parsed = bind(self.source.graph, {name: x.shape for name, x in inputs.items()})
         wanted = source_tensors(parsed)
         self.tensors.update(dict.fromkeys(wanted))
         types = {name: source_type(name, y) for name, y in wanted.items() if self.job.layers or name in parsed.outputs}
         checker = Checker(self.job, parsed, inputs, self.reference.run(inputs, types))
         stepper = Stepper(self.network, inputs)
+        self.fallbacks.update(dict.fromkeys(self.network.fallbacks))
         layers = self._check_layers(checker, stepper) if self.job.layers else []
         layers_agree = not any(check.problem for check in layers)
         outputs = checker.outputs(got, stepper.graph, layers_agree=self.job.layers and layers_agree)

@@ -45,6 +45,21 @@ def test_exit_statuses(cli, tmp_path):  # noqa: F811
     assert "would overwrite" in cli(*DIGITS, "--calibration", "data", "-o", "data", status=2).stderr
 
 
+def test_only_an_acnn_file_is_called_deployable(cli):  # noqa: F811
+    assert "Deployable" in cli(*DIGITS).stdout
+    assert "Deployable" not in cli(*DIGITS, "-o", "q.onnx").stdout
+
+
+@pytest.mark.parametrize(("bias", "subjects"), [(0, ["layer", "output"]), (1e3, ["layer"])])
+def test_a_ruined_model_gets_a_warning_even_if_a_bias_hides_it(bias, subjects, tmp_path):
+    """The first layer drops the one large feature, beside which all others round to zero."""
+    x, picks = normal(8, 4), np.eye(4)[1:]
+    case = Case(tmp_path, lambda g, x: dense(g, dense(g, x, picks), np.eye(3), np.full(3, bias), "head"), x)
+    assert case.quantize(x).report.warnings == []
+    warnings = case.quantize(x * np.float32([1e5, 1, 1, 1])).report.warnings
+    assert [warning.split()[0] for warning in warnings] == subjects
+
+
 def test_fp16_halves_the_file_and_computes_with_the_rounded_weights(cli, tmp_path):  # noqa: F811
     weights, x = normal(256, 256), normal(1, 256)
     case = Case(tmp_path, lambda g, x: dense(g, x, weights), x)

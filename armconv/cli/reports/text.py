@@ -12,7 +12,7 @@ def text_report(results: Sequence[Validation], *, listed: bool) -> list[Line]:
         return [line for result in results if not result.error for line in _details(result)]
     lines = table(*wording.overview_table(results))
     for result in results:
-        if findings := [*wording.problems(result), *filter(None, [result.caveat])]:
+        if findings := [*wording.problems(result), *wording.reservations(result)]:
             lines += ["", _heading(result), *(f"  {finding}" for finding in findings)]
     return [*lines, "", Styled(wording.tally(results), "green" if all(r.passed for r in results) else "red")]
 

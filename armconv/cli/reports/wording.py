@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from armconv.validate import TensorCheck, Validation
+from armconv.cli.terminal import fallback_text
+from armconv.validate import BudgetCheck, TensorCheck, Validation
 
 Table: TypeAlias = tuple[Sequence[str], Sequence[Sequence[str]]]
 
@@ -12,7 +13,7 @@ _LISTED_SAMPLES = 2
 
 
 def verdict(result: Validation) -> str:
-    return "ERROR" if result.error else "PASS" if result.passed else "FAIL"
+    return "ERROR" if result.error else _mark(result.passed)
 
 
 def tally(results: Sequence[Validation]) -> str:
@@ -28,17 +29,21 @@ def problems(result: Validation) -> Sequence[str]:
     return result.error.split("\n  ") if result.error else result.problems
 
 
+def reservations(result: Validation) -> list[str]:
+    """What a pass does not prove. Even the shortest report has these."""
+    return [*filter(None, [result.caveat]), *result.doubts]
+
+
 def remarks(result: Validation) -> list[str]:
     """What a reader should know even of a model that passed."""
     drifts = [
-        f"output {check.name!r} is off by {number(check.error)} of its largest value: every layer agrees, and "
-        "rounding differently moves it as far; --atol sets a limit of your own"
+        f"output {check.name!r} is off by {number(check.error)} of its largest value: every layer agrees, so it may "
+        f"drift by {number(check.allowed)}, which other rounding explains"
         for check in result.outputs
         if check.drifted
     ]
-    names = ", ".join(map(repr, result.fallbacks))
-    fallbacks = names and f"{len(result.fallbacks)} layer(s) ran on NumPy: {names}"
-    return [*filter(None, [result.caveat, fallbacks]), *drifts, *result.notes]
+    fallbacks = [fallback_text(result.fallbacks)] if result.fallbacks else []
+    return [*reservations(result), *fallbacks, *drifts, *result.notes]
 
 
 def number(value: float | None, form: str = ".2g") -> str:
@@ -80,36 +85,27 @@ def output_table(result: Validation) -> Table:
     def row(check: TensorCheck) -> list[str]:
         errors = number(check.max_absolute_error), number(check.max_relative_error)
         likeness = number(check.cosine, ".6f"), number(check.steps, "d"), number(check.top_k, ".0%")
-        return ["FAIL" if check.problem else "PASS", check.name, check.type, *errors, *likeness]
+        return [_mark(not check.problem), check.name, check.type, *errors, *likeness]
 
     header = "Result", "Output", "Type", ">Abs. error", ">Rel. error", ">Cosine", ">Steps", ">Top-k"
     return header, list(map(row, result.outputs))
 
 
 def layer_table(result: Validation) -> Table:
-    rows = [
-        [
-            "FAIL" if c.problem else "PASS",
-            c.layer,
-            c.name,
-            c.type,
-            number(c.error),
-            number(c.allowed),
-            number(c.steps, "d"),
-        ]
-        for c in result.layers
-    ]
-    return ("Result", "Layer", "Tensor", "Type", ">Error", ">Allowed", ">Steps"), rows
+    def row(check: TensorCheck) -> list[str]:
+        errors = number(check.error), number(check.allowed), number(check.steps, "d")
+        return [_mark(not check.problem), check.layer, check.name, check.type, *errors]
+
+    return ("Result", "Layer", "Tensor", "Type", ">Error", ">Allowed", ">Steps"), list(map(row, result.layers))
 
 
 def budget_table(result: Validation) -> Table:
-    rows = [
-        [
-            "PASS" if b.passed else "FAIL",
-            b.name.replace("_", " "),
-            number(b.measured, ",.10g"),
-            number(b.limit, ",.10g"),
-        ]
-        for b in result.budgets
-    ]
-    return ("Result", "Budget", ">Measured", ">Limit"), rows
+    def row(budget: BudgetCheck) -> list[str]:
+        amounts = number(budget.measured, ",.10g"), number(budget.limit, ",.10g")
+        return [_mark(budget.passed), budget.name.replace("_", " "), *amounts]
+
+    return ("Result", "Budget", ">Measured", ">Limit"), list(map(row, result.budgets))
+
+
+def _mark(passed: bool) -> str:
+    return "PASS" if passed else "FAIL"

@@ -1,0 +1,48 @@
+"""The checks in sentences: why a model fails, and what its passing does not prove."""
+
+from collections.abc import Container, Iterable, Iterator
+
+from armconv.validate.results import BudgetCheck, Divergence, TensorCheck
+
+_VACUOUS_SHARE = 0.05
+"""A limit of this share of a tensor's largest value lets a real fault through."""
+
+
+def problems_of(
+    divergence: Divergence | None, outputs: Iterable[TensorCheck], budgets: Iterable[BudgetCheck]
+) -> Iterator[str]:
+    if divergence and divergence.layer is not None:
+        fused = f" (with {', '.join(map(repr, divergence.fused_with))})" if divergence.fused_with else ""
+        yield f"layer {divergence.layer!r}{fused} is the first to diverge: {divergence.problem}"
+    if divergence:
+        yield divergence.cause
+    yield from (f"output {check.name!r}: {check.problem}" for check in outputs if check.problem)
+    for budget in budgets:
+        if not budget.passed:
+            measured = "cannot be measured" if budget.measured is None else f"is {budget.measured:,.10g}"
+            yield f"{budget.name} {measured}, and the budget is {budget.limit:,.10g}"
+
+
+def doubts_of(outputs: Iterable[TensorCheck], layers: Iterable[TensorCheck], filled: Container[str]) -> Iterator[str]:
+    """The checks that passed, but could hardly have failed. Only the `filled` outputs ever held a finite value."""
+    for check in outputs:
+        if not check.problem and check.name not in filled:
+            yield f"output {check.name!r} proves nothing: it never held a finite value; give real inputs with -i"
+        elif _is_vacuous(check):
+            source = "other rounding can move it" if check.drifted else "its tolerance reaches"
+            yield (
+                f"output {check.name!r} proves nothing: it may be off by {check.allowed:.0%} of its largest value, "
+                f"since {source} that far; --atol sets a limit of your own"
+            )
+    if loose := [check for check in layers if _is_vacuous(check)]:
+        widest = max(loose, key=lambda check: check.allowed)
+        yield (
+            f"the checks of {len(loose)} layer(s) prove nothing: "
+            f"{widest.layer!r} may be off by {widest.allowed:.0%} of its largest value"
+        )
+
+
+def _is_vacuous(check: TensorCheck) -> bool:
+    """One step is the least that rounded integers can be held to, however small they are."""
+    is_one_step = check.steps is not None and check.steps <= 1 and not check.drifted
+    return not check.problem and not is_one_step and check.allowed >= _VACUOUS_SHARE
