@@ -74,7 +74,8 @@ def scaled(g: Builder, x: Tensor, factor: float) -> Tensor:
 
 @reads(schema.Activation, operands="stored")
 def activation(g: Builder, site: Site[schema.Activation], x: Tensor) -> Tensor:
-    function, a, b = site.layer.descriptor.activation_function, site.layer.descriptor.a, site.layer.descriptor.b
+    descriptor = site.layer.descriptor
+    function, a, b = descriptor.activation_function, descriptor.a, descriptor.b
     if math.isnan(a) or math.isnan(b):
         raise ModelError("a parameter is not a number")
     if function == ActivationFunction.LINEAR:
@@ -94,9 +95,9 @@ def activation(g: Builder, site: Site[schema.Activation], x: Tensor) -> Tensor:
 @reads(schema.ElementwiseUnary, *_old_layers(UnaryOperation))
 def unary(g: Builder, site: Site[Any], x: Tensor) -> Tensor:
     operation = _operation(site)
-    return (
-        g.binary("div", 1, g.unary("sqrt", x)) if operation == UnaryOperation.RSQRT else g.unary(_UNARY[operation], x)
-    )
+    if operation == UnaryOperation.RSQRT:
+        return g.binary("div", 1, g.unary("sqrt", x))
+    return g.unary(_UNARY[operation], x)
 
 
 @reads(schema.Floor)

@@ -8,6 +8,7 @@ from armconv import limits
 from armconv.errors import ModelError, Refusals, UnsupportedError
 from armconv.graph import UNKNOWN, Graph, Origin, Tensor, TensorType
 from armconv.layers import Builder
+from armconv.layers.builder import Branch
 from armconv.parsers.armnn.network import Network, SourceLayer, read_network
 from armconv.parsers.armnn.registry import HANDLERS, Site, real, rounded
 from armconv.parsers.armnn.switches import Choice, choices
@@ -80,18 +81,8 @@ class _Importer:
     def _apply(self, g: Builder, layer: SourceLayer, values: Values, depth: int) -> dict[Connection, Tensor]:
         g.sources = (layer.name,)
         try:
-            if choice := self.choices.get(layer):
-                sides = (
-                    partial(self.compute, values=values, wanted=[y], depth=depth + 1)
-                    for y in (choice.then, choice.otherwise)
-                )
-                (predicate,) = self.compute(g, values, [choice.predicate])
-                holds = g.unary("not", g.binary("equal", real(g, predicate), 0))
-                results = g.branch(g.reshape(holds, []), next(sides), next(sides))
-            else:
-                site = Site(layer.table, layer.name, layer.outputs, self.network.versions, self.request.warnings)
-                inputs = [_as_seen(g, x, slot) for slot in layer.inputs if (x := values[slot.connection])]
-                results = HANDLERS[type(layer.table)](g, site, inputs)
+            choice = self.choices.get(layer)
+            results = self._branch(g, choice, values, depth) if choice else self._handle(g, layer, values)
             if len(results) != len(layer.outputs):
                 raise ModelError(f"it has {len(layer.outputs)} output slots, but yields {len(results)}")
             outputs = {}
@@ -103,6 +94,20 @@ class _Importer:
             return outputs
         except ModelError as error:
             raise type(error)(f"layer {layer.name!r} ({layer.kind}): {error}") from error
+
+    def _branch(self, g: Builder, choice: Choice, values: Values, depth: int) -> list[Tensor]:
+        def side(result: Connection) -> Branch:
+            return partial(self.compute, values=values, wanted=[result], depth=depth + 1)
+
+        (predicate,) = self.compute(g, values, [choice.predicate])
+        holds = g.unary("not", g.binary("equal", real(g, predicate), 0))
+        return g.branch(g.reshape(holds, []), side(choice.then), side(choice.otherwise))
+
+    def _handle(self, g: Builder, layer: SourceLayer, values: Values) -> list[Tensor]:
+        infos = [self.network.layers[index].output_infos[slot] for index, slot in layer.sources]
+        site = Site(layer.table, layer.name, infos, layer.outputs, self.network.versions, self.request.warnings)
+        inputs = [_as_seen(g, x, slot) for slot in layer.inputs if (x := values[slot.connection])]
+        return HANDLERS[type(layer.table)](g, site, inputs)
 
     def _as_declared(self, g: Builder, y: Tensor, declared: TensorType) -> Tensor:
         """Arm NN often declares a size of one where another convention has no axis, or the reverse."""

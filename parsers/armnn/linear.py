@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from armconv.errors import ModelError, ShapeError, UnsupportedError
-from armconv.graph import FLOAT32, INT32, Tensor
-from armconv.layers import Builder, Conv, ConvTranspose, Dense, MatMul, QuantizedWeighted, Weighted, Window
+from armconv.graph import FLOAT32, INT32, Array, Quantization, Tensor
+from armconv.layers import Builder, Conv, ConvTranspose, Dense, MatMul, Quantize, QuantizedWeighted, Weighted, Window
 from armconv.layers.checks import require_rank
 from armconv.layers.quant_building import reinterpret
 from armconv.parsers.armnn.layouts import channels_last, in_layout, is_planar, pads, per_axis
 from armconv.parsers.armnn.registry import Site, constant, reads, real
 from armconv.serializer.armnn import schema
+
+_SAME_SCALE = 1e-5
+"""How far rounding may move a product of scales."""
 
 
 def _operands(g: Builder, site: Site[Any], inputs: Sequence[Tensor], rank: int) -> tuple[Tensor, Tensor | None]:
@@ -29,13 +32,23 @@ def _operands(g: Builder, site: Site[Any], inputs: Sequence[Tensor], rank: int) 
 
 
 def _apply(g: Builder, site: Site[Any], layer: Weighted, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-    """An integer bias is in steps of the sums, whatever scale it declares."""
     count = weights.type.static_shape[0]
     if x.quant and weights.quant:
-        steps = g.reshape(bias, [-1]) if bias else g.constant(np.zeros(count, INT32))
+        sum_scales = QuantizedWeighted.scales(x.quant, weights.quant)
+        steps = _in_steps(g, site, g.reshape(bias, [-1]), sum_scales) if bias else g.constant(np.zeros(count, INT32))
         return g.add(QuantizedWeighted(layer, site.requantization), x, weights, steps)
     offsets = g.reshape(real(g, bias), [-1]) if bias else g.constant(np.zeros(count, FLOAT32))
     return g.add(layer, real(g, x), real(g, weights), offsets)
+
+
+def _in_steps(g: Builder, site: Site[Any], bias: Tensor, sum_scales: Array) -> Tensor:
+    """A bias ought to have the scale of the sums. Release 20.08 insists, but later ones go by what it declares."""
+    info = site.inputs[2] if len(site.inputs) > 2 else site.layer.biases.info
+    declared = np.array(info.quantization_scales or [info.quantization_scale or 1], FLOAT32)
+    if declared.shape == sum_scales.shape and np.allclose(declared, sum_scales, rtol=_SAME_SCALE, atol=0):
+        return bias
+    offsets = g.binary("mul", g.cast(bias, FLOAT32), declared)
+    return reinterpret(g, g.add(Quantize(INT32, Quantization.of(sum_scales, 0, 0)), offsets), None)
 
 
 def _window(descriptor: Any, weights: Tensor) -> Window:
@@ -56,12 +69,10 @@ def convolution(g: Builder, site: Site[Any], x: Tensor, *inputs: Tensor) -> Tens
 
 @reads(schema.DepthwiseConvolution2d, operands="stored")
 def depthwise(g: Builder, site: Site[schema.DepthwiseConvolution2d], x: Tensor, *inputs: Tensor) -> Tensor:
-    descriptor, (stored, bias) = site.layer.descriptor, _operands(g, site, inputs, 4)
-    x, plain, quant = (
-        channels_last(g, x, descriptor),
-        reinterpret(g, stored, None) if stored.quant else stored,
-        stored.quant,
-    )
+    descriptor = site.layer.descriptor
+    stored, bias = _operands(g, site, inputs, 4)
+    x = channels_last(g, x, descriptor)
+    plain, quant = reinterpret(g, stored, None), stored.quant
     if site.versions.weights_layout_scheme:  # [1, height, width, filters]
         weights = g.transpose(plain, (3, 1, 2, 0))
     else:  # [multiplier, channels, height, width]

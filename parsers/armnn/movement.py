@@ -52,9 +52,8 @@ def transpose(g: Builder, site: Site[schema.Transpose | schema.Permute], x: Tens
     order = site.layer.descriptor.dim_mappings
     if sorted(order) != list(range(x.rank)):
         raise ShapeError(f"{list(order)} does not permute {x.type}")
-    return _copied(
-        g, site, g.transpose(x, inverse_permutation(order) if isinstance(site.layer, schema.Permute) else order)
-    )
+    sources = inverse_permutation(order) if isinstance(site.layer, schema.Permute) else order
+    return _copied(g, site, g.transpose(x, sources))
 
 
 def _copied(g: Builder, site: Site[Any], y: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from armconv.errors import ModelError
 from armconv.files import map_file
 from armconv.graph import TensorType
 from armconv.serializer.armnn import schema
-from armconv.serializer.armnn.slots import Connection, InputSlot
+from armconv.serializer.armnn.slots import Connection, InputSlot, TensorInfo
 from armconv.serializer.armnn.tensors import tensor_type
 from armconv.serializer.tables import decode
 
@@ -23,6 +23,7 @@ class SourceLayer:
     name: str
     inputs: Sequence[InputSlot]
     outputs: Sequence[TensorType]
+    output_infos: Sequence[TensorInfo]
 
     @property
     def kind(self) -> str:
@@ -82,11 +83,11 @@ def _layer(table: Any) -> SourceLayer:
     name = base.layer_name or f"{type(table).__name__}{base.index}"
     inputs, outputs = (sorted(slots, key=lambda slot: slot.index) for slots in (base.input_slots, base.output_slots))
     counts = {schema.Input: (0, 1), schema.Output: (1, 0)}.get(type(table), (len(inputs), len(outputs) or 1))
-    if any(
-        [slot.index for slot in slots] != list(range(n)) for slots, n in zip((inputs, outputs), counts, strict=True)
-    ):
-        raise ModelError(f"layer {name!r} lacks a slot, or has one too many")
-    return SourceLayer(table, base.index, name, inputs, [tensor_type(slot.tensor_info) for slot in outputs])
+    for slots, count in zip((inputs, outputs), counts, strict=True):
+        if [slot.index for slot in slots] != list(range(count)):
+            raise ModelError(f"layer {name!r} lacks a slot, or has one too many")
+    infos = [slot.tensor_info for slot in outputs]
+    return SourceLayer(table, base.index, name, inputs, [tensor_type(info) for info in infos], infos)
 
 
 def _ports(

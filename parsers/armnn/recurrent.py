@@ -15,6 +15,7 @@ from armconv.serializer.armnn import schema
 from armconv.serializer.armnn.descriptors import LstmDescriptor
 
 _SIGMOID, _TANH = Unary("sigmoid"), Unary("tanh")
+_LAYER_NORM = LayerNorm(epsilon=1e-20)
 _ACTIVATIONS = {1: RELU, 3: RELU6, 4: _TANH, 6: _SIGMOID}
 _INT8, _INT16 = np.dtype(np.int8), np.dtype(np.int16)
 
@@ -63,7 +64,7 @@ class _Cell:
     def finished(self, g: Builder, total: Tensor, gate: str) -> Tensor:
         """A gate's sum, normalised and with its bias."""
         if self.descriptor.layer_norm_enabled:
-            return g.add(LayerNorm(1e-20), total, self.weight(g, f"{gate}_layer_norm_weights"), self.bias(g, gate))
+            return g.add(_LAYER_NORM, total, self.weight(g, f"{gate}_layer_norm_weights"), self.bias(g, gate))
         return g.binary("add", total, self.bias(g, gate))
 
     def gate(self, g: Builder, gate: str, x: Tensor, hidden: Tensor, cell: Tensor) -> Tensor:
@@ -105,7 +106,7 @@ class _IntegerCell(_Cell):
     stages: dict[str, TensorType]
 
     def kept(self, g: Builder, x: Tensor, stage: str) -> Tensor:
-        return real(g, rounded(g, x, self.stages[stage]))
+        return _snapped(g, x, self.stages[stage])
 
     def products(self, g: Builder, x: Tensor, name: str, stage: str) -> Tensor:
         terms = g.binary("mul", g.unsqueeze(x, [1]), self.weight(g, name))
@@ -118,12 +119,16 @@ class _IntegerCell(_Cell):
         step, count = quantization_of(gamma, "a layer norm weight").scale, g.dim(total, 1)
         ones, zeros = (g.expand(g.constant(value, FLOAT32), [count]) for value in (1, 0))
         grid = _grid(self.input_scale * step * 1024)
-        normal = real(g, rounded(g, g.add(LayerNorm(1e-20), total, ones, zeros), grid))
-        weighted = real(g, rounded(g, g.binary("mul", normal, real(g, gamma)), grid))
-        bias = g.binary(
-            "mul", g.cast(constant(g, getattr(self.weights, _bias_name(gate)), "bias"), FLOAT32), step / 1024
-        )
-        return real(g, rounded(g, g.binary("add", weighted, bias), _grid(2**-12)))
+        normal = _snapped(g, g.add(_LAYER_NORM, total, ones, zeros), grid)
+        weighted = _snapped(g, g.binary("mul", normal, real(g, gamma)), grid)
+        stored_bias = constant(g, getattr(self.weights, _bias_name(gate)), "bias")
+        bias = g.binary("mul", g.cast(stored_bias, FLOAT32), step / 1024)
+        return _snapped(g, g.binary("add", weighted, bias), _grid(2**-12))
+
+
+def _snapped(g: Builder, x: Tensor, grid: TensorType) -> Tensor:
+    """The nearest real values that `grid` holds."""
+    return real(g, rounded(g, x, grid))
 
 
 def _grid(scale: float) -> TensorType:
@@ -162,9 +167,8 @@ def q_lstm(g: Builder, site: Site[schema.QLstm], x: Tensor, hidden: Tensor, cell
     if not descriptor.layer_norm_enabled and any(bias and bias.data.data.any() for bias in biases):
         site.warnings.append(f"{site.name!r} has no layer norm, so its biases are left out, as Arm NN's CpuRef does")
     stages = {gate: _grid(getattr(descriptor, f"{gate}_intermediate_scale")) for gate in gates}
-    stages["hidden"] = TensorType(
-        _INT8, None, Quantization.of(descriptor.hidden_state_scale, descriptor.hidden_state_zero_point)
-    )
+    hidden_quant = Quantization.of(descriptor.hidden_state_scale, descriptor.hidden_state_zero_point)
+    stages["hidden"] = TensorType(_INT8, None, hidden_quant)
     stages |= {"state": site.outputs[1], "projection": _grid(quantization_of(site.outputs[2], "the output").scale)}
     clips = descriptor.cell_clip, descriptor.projection_clip
     unit = _IntegerCell(weights, descriptor, _TANH, *clips, input_scale=quantization_of(x).scale, stages=stages)

@@ -50,9 +50,8 @@ def instance_normalization(g: Builder, site: Site[schema.InstanceNormalization],
     x = channels_last(g, x, descriptor)
     x = g.binary("sub", x, g.reduce("mean", x, [1, 2]))
     spread = g.unary("sqrt", g.binary("add", g.reduce("mean", g.binary("mul", x, x), [1, 2]), descriptor.eps))
-    return in_layout(
-        g, g.binary("add", scaled(g, g.binary("div", x, spread), descriptor.gamma), descriptor.beta), descriptor
-    )
+    y = g.binary("add", scaled(g, g.binary("div", x, spread), descriptor.gamma), descriptor.beta)
+    return in_layout(g, y, descriptor)
 
 
 @reads(schema.L2Normalization)

@@ -12,7 +12,7 @@ from armconv.graph import FLOAT32, Tensor, TensorType
 from armconv.layers import Builder, Dequantize, Quantize, Requantization
 from armconv.layers.quant_conversion import quantization_of
 from armconv.serializer.armnn import schema
-from armconv.serializer.armnn.slots import ConstTensor
+from armconv.serializer.armnn.slots import ConstTensor, TensorInfo
 from armconv.serializer.armnn.tensors import tensor_type, tensor_values
 
 Table = TypeVar("Table", covariant=True)
@@ -29,10 +29,11 @@ stored  the tensors as they are
 
 @dataclass(frozen=True)
 class Site(Generic[Table]):
-    """A layer of the file, with its declared output types."""
+    """A layer of the file, with what it declares of its inputs, and its output types."""
 
     layer: Table
     name: str
+    inputs: Sequence[TensorInfo]
     outputs: Sequence[TensorType]
     versions: schema.FeatureVersions
     warnings: list[str]
@@ -77,7 +78,9 @@ def constant(g: Builder, stored: ConstTensor | None, what: str = "weights") -> T
 
 
 def real(g: Builder, x: Tensor) -> Tensor:
-    return g.add(Dequantize(), x) if x.quant else g.cast(x, FLOAT32) if x.dtype == np.float16 else x
+    if x.quant:
+        return g.add(Dequantize(), x)
+    return g.cast(x, FLOAT32) if x.dtype == np.float16 else x
 
 
 def rounded(g: Builder, y: Tensor, type: TensorType) -> Tensor:

@@ -37,9 +37,10 @@ def pooling(g: Builder, site: Site[Any], x: Tensor) -> Tensor:
     average = Pool("average", window, descriptor.padding_method == PaddingMethod.IGNORE_VALUE)
     if descriptor.pool_type == PoolingAlgorithm.MAX:
         return in_layout(g, g.add(Pool("max", window), x), descriptor)
-    x, root = real(g, x), descriptor.pool_type == PoolingAlgorithm.L2
-    y = g.unary("sqrt", g.add(average, g.binary("mul", x, x))) if root else g.add(average, x)
-    return in_layout(g, y, descriptor)
+    x = real(g, x)
+    if descriptor.pool_type == PoolingAlgorithm.L2:
+        return in_layout(g, g.unary("sqrt", g.add(average, g.binary("mul", x, x))), descriptor)
+    return in_layout(g, g.add(average, x), descriptor)
 
 
 @reads(schema.Resize, schema.ResizeBilinear, operands="moved")

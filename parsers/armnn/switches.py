@@ -50,6 +50,6 @@ def choices(network: Network, wanted: Iterable[Connection]) -> dict[SourceLayer,
             passed[layer.index] = passed[layer.index].difference(closed)
             shared = [condition, *(network.layers[guard.layer].sources[0] for guard in closed)]
             result[layer] = Choice(condition, layer.sources[1 - first_slot], layer.sources[first_slot], shared)
-    for guard in (guard for source in wanted for guard in guards(source)):
-        raise UnsupportedError(f"an output exists on one side only of Switch {network.layers[guard.layer].name!r}")
+    if unclosed := [network.layers[guard.layer] for source in wanted for guard in guards(source)]:
+        raise UnsupportedError(f"an output exists on one side only of Switch {unclosed[0].name!r}")
     return result
