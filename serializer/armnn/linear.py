@@ -8,7 +8,7 @@ import numpy as np
 
 from armconv.errors import UnsupportedError
 from armconv.graph import Array, Quantization, Tensor, TensorType
-from armconv.layers import Conv, ConvTranspose, Dense, Filter, MatMul, Weighted, Window
+from armconv.layers import Conv, ConvTranspose, Dense, Filter, MatMul, QuantizedWeighted, Weighted, Window
 from armconv.serializer.armnn import descriptors, schema
 from armconv.serializer.armnn.axes import as_rows
 from armconv.serializer.armnn.elementwise import require_float
@@ -34,13 +34,10 @@ class Filters:
         return Filters(self.weights[channels], self.bias[channels], quant)
 
     def stored(self, x: Tensor) -> tuple[ConstTensor, ConstTensor]:
-        quant = self.quant
-        steps = (
-            Quantization.of(np.float32(x.quant.scale) * np.array(quant.scales, np.float32), 0, 0)
-            if x.quant and quant
-            else None
-        )
-        return const_tensor(self.weights, quant), const_tensor(self.bias, steps)
+        bias_quant = None
+        if x.quant and self.quant:
+            bias_quant = Quantization.of(QuantizedWeighted.scales(x.quant, self.quant), 0, 0)
+        return const_tensor(self.weights, self.quant), const_tensor(self.bias, bias_quant)
 
 
 @writes(Dense, Conv, ConvTranspose)
@@ -66,30 +63,33 @@ def apply_filters(g: Emitter, layer: Weighted, result: TensorType, x: Tensor, fi
         tall = replace(filters, weights=filters.weights[:, None])
         result = result.with_shape((result.shape[0], 1, *result.shape[1:]))
         return apply_filters(g, replace(layer, window=planar(layer.window)), result, g.unsqueeze(x, [1]), tall)
-    depthwise = isinstance(layer, Conv) and layer.window.rank == 2 and layer.groups > 1 == filters.weights.shape[-1]
-    if layer.groups > 1 and not depthwise:
-        size, single = len(filters.bias) // layer.groups, replace(layer, groups=1)
-        share = result.with_shape((*result.shape[:-1], size))
-        inputs = enumerate(g.split(x, -1, [filters.weights.shape[-1]] * layer.groups))
-        parts = [
-            apply_filters(g, single, share, part, filters.part(slice(i * size, (i + 1) * size))) for i, part in inputs
-        ]
-        return g.concat(parts, -1)
+    if layer.groups > 1:
+        if isinstance(layer, Conv) and layer.window.rank == 2 and filters.weights.shape[-1] == 1:
+            return _depthwise(g, layer.window, result, x, filters)
+        return _group_by_group(g, layer, result, x, filters)
     if isinstance(layer, Conv) and layer.window.rank == 3 and not x.quant:
         return _convolution_3d(g, layer.window, result, x, filters)
     if layer.window.rank != 2:
         raise UnsupportedError(f"{layer.window.rank} spatial axes")
     if isinstance(layer, ConvTranspose):
         return _transposed(g, layer, result, x, filters)
-    if depthwise:
-        return _depthwise(g, layer.window, result, x, filters)
     return g.emit(schema.Convolution2d(_geometry(layer.window, x), *filters.stored(x)), result, x)
+
+
+def _group_by_group(g: Emitter, layer: Filter, result: TensorType, x: Tensor, filters: Filters) -> Tensor:
+    count, single = len(filters.bias) // layer.groups, replace(layer, groups=1)
+    share = result.with_shape((*result.shape[:-1], count))
+    parts = []
+    for group, channels in enumerate(g.split(x, -1, [filters.weights.shape[-1]] * layer.groups)):
+        own_filters = filters.part(slice(group * count, (group + 1) * count))
+        parts.append(apply_filters(g, single, share, channels, own_filters))
+    return g.concat(parts, -1)
 
 
 def planar(window: Window) -> Window:
     """A window over one axis, as one over a single row."""
-    sizes = ((1, *values) for values in (window.kernel, window.strides, window.dilations))
-    return Window(next(sizes), next(sizes), next(sizes), ((0, 0), *window.pads), window.padding, window.rounding)
+    kernel, strides, dilations = ((1, *sizes) for sizes in (window.kernel, window.strides, window.dilations))
+    return replace(window, kernel=kernel, strides=strides, dilations=dilations, pads=((0, 0), *window.pads))
 
 
 def sides(pads: Sequence[Sequence[int]]) -> tuple[int, int, int, int]:
@@ -110,17 +110,12 @@ def _dense(g: Emitter, result: TensorType, x: Tensor, filters: Filters) -> Tenso
 
 def _pads(window: Window, x: Tensor) -> list[tuple[int, int]]:
     """With whatever a last window that was rounded up hangs over."""
-    sizes = x.type.static_shape[1:-1]
-    return [
-        (
-            before,
-            max(
-                after,
-                (window.output_size(axis, size) - 1) * window.strides[axis] + window.extents[axis] - size - before,
-            ),
-        )
-        for axis, (size, (before, after)) in enumerate(zip(sizes, window.resolved_pads(sizes), strict=True))
-    ]
+    pads = []
+    for axis, size in enumerate(x.type.static_shape[1:-1]):
+        before, after = window.axis_pads(axis, size)
+        covered = (window.output_size(axis, size) - 1) * window.strides[axis] + window.extents[axis]
+        pads.append((before, max(after, covered - size - before)))
+    return pads
 
 
 def _geometry(window: Window, x: Tensor) -> descriptors.Convolution2dDescriptor:
@@ -171,6 +166,5 @@ def matmul(g: Emitter, layer: MatMul, result: TensorType, a: Tensor, b: Tensor) 
         return _dense(g, result, as_rows(g, a), Filters(weights, np.zeros(columns, a.dtype)))
     count = math.prod(batch)
     a, b = (g.view(g.expand(x, [*batch, 1, 1]), (count, *x.type.static_shape[-2:])) for x in (a, b))
-    return g.emit(
-        schema.BatchMatMul(descriptors.BatchMatMulDescriptor()), result.with_shape((count, rows, columns)), a, b
-    )
+    table = schema.BatchMatMul(descriptors.BatchMatMulDescriptor())
+    return g.emit(table, result.with_shape((count, rows, columns)), a, b)

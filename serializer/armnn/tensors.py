@@ -40,9 +40,8 @@ def tensor_info(type: TensorType) -> TensorInfo:
     data_type = _WRITTEN[type.dtype.name]
     if quant.axis is None:
         return TensorInfo(shape, data_type, quant.scale, quant.zero_point)
-    return TensorInfo(
-        shape, DataType.QSYMM_S8 if type.dtype == np.int8 else data_type, quantization_scales=quant.scales
-    )
+    symmetric = DataType.QSYMM_S8 if type.dtype == np.int8 else data_type
+    return TensorInfo(shape, symmetric, quantization_scales=quant.scales)
 
 
 def const_tensor(values: Array, quant: Quantization | None = None) -> ConstTensor:

@@ -1,6 +1,6 @@
 """Write a graph as an .armnn file, in the oldest form of the format, which every release since 20.08 reads."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -60,9 +60,8 @@ def _lower(g: Emitter, graph: Graph) -> list[Step]:
             inputs.append(Step(schema.Input, name, (), {x: tensor_info(x.type)}))
     for node in graph.nodes():  # After a refusal the graph's own tensors stand in, so that one error lists all.
         with writing(node.layer.kind, node.name):
-            values.update(
-                zip(node.outputs, g.add_many(node.layer, *(values.get(x, x) for x in node.inputs)), strict=True)
-            )
+            results = g.add_many(node.layer, *(values.get(x, x) for x in node.inputs))
+            values.update(zip(node.outputs, results, strict=True))
     for name, y in graph.outputs.items():
         if y.type.is_static:  # Otherwise its layer has been refused.
             with writing("Output", name):
@@ -70,14 +69,20 @@ def _lower(g: Emitter, graph: Graph) -> list[Step]:
     with located("writing for Arm NN"):
         refusals.raise_if_any()
     g.warnings += [*_changed_ports("input", graph.inputs), *_changed_ports("output", graph.outputs)]
-    needed, steps = {x for step in outputs for x in step.inputs}, []
-    for step in reversed(dict.fromkeys(g.steps.values())):
+    steps = [*_needed_by(outputs, g.steps.values()), *outputs]
+    read = {x for step in steps for x in step.inputs}
+    unused = [step.name for step in inputs if read.isdisjoint(step.outputs)]
+    g.warnings += [f"no output depends on input {name!r}, so Arm NN will not accept it" for name in unused]
+    return [*inputs, *steps]
+
+
+def _needed_by(outputs: Sequence[Step], steps: Iterable[Step]) -> list[Step]:
+    needed, kept = {x for step in outputs for x in step.inputs}, []
+    for step in reversed(dict.fromkeys(steps)):
         if not needed.isdisjoint(step.outputs):
             needed.update(step.inputs)
-            steps.append(step)
-    unused = [step.name for step in inputs if needed.isdisjoint(step.outputs)]
-    g.warnings += [f"no output depends on input {name!r}, so Arm NN will not accept it" for name in unused]
-    return [*inputs, *reversed(steps), *outputs]
+            kept.append(step)
+    return kept[::-1]
 
 
 def _changed_ports(kind: str, ports: Mapping[str, Tensor]) -> Iterator[str]:

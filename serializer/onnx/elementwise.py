@@ -102,13 +102,16 @@ def _atan2(g: Translator, y: Tensor, x: Tensor) -> Tensor:
 
 def _shift(g: Translator, x: Tensor, bits: Tensor, direction: str) -> Tensor:
     """ONNX shifts only unsigned integers, so a negative one is inverted around a right shift."""
-    sign = (
-        g.unary("neg", g.cast(g.binary("less", x, 0), x.dtype)) if (x.dtype.kind, direction) == ("i", "RIGHT") else None
-    )
-    operands = [g.cast(operand, np.uint64) for operand in (g.binary("xor", x, sign) if sign else x, bits)]
-    type = operands[0].type.with_shape(g.expected[-1][0].dims)
-    shifted = g.cast(g.op("BitShift", *operands, type=type, direction=direction), x.dtype)
-    return g.binary("xor", shifted, sign) if sign else shifted
+    if (x.dtype.kind, direction) == ("i", "RIGHT"):
+        sign = g.unary("neg", g.cast(g.binary("less", x, 0), x.dtype))
+        return g.binary("xor", _unsigned_shift(g, g.binary("xor", x, sign), bits, direction), sign)
+    return _unsigned_shift(g, x, bits, direction)
+
+
+def _unsigned_shift(g: Translator, x: Tensor, bits: Tensor, direction: str) -> Tensor:
+    wide = g.cast(x, np.uint64)
+    type = wide.type.with_shape(g.results[0].dims)
+    return g.cast(g.op("BitShift", wide, g.cast(bits, np.uint64), type=type, direction=direction), x.dtype)
 
 
 @translates(Select)

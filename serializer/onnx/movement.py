@@ -63,7 +63,7 @@ def shape_of(g: Translator, layer: ShapeOf, x: Tensor) -> Tensor:
 @translates(Range)
 def range_of(g: Translator, layer: Range, *bounds: Tensor) -> Tensor:
     scalars = [g.widened(g.scalar(x)) for x in bounds]
-    return g.op("Range", *scalars, type=scalars[0].type.with_shape(g.expected[-1][0].dims))
+    return g.op("Range", *scalars, type=scalars[0].type.with_shape(g.results[0].dims))
 
 
 @translates(Slice)
@@ -136,7 +136,7 @@ def scatter_nd(g: Translator, layer: ScatterND, x: Tensor, indices: Tensor, upda
 def non_zero(g: Translator, layer: NonZero, x: Tensor) -> Tensor:
     if x.type.dims == ():
         raise UnsupportedError("of a scalar")
-    columns = TensorType(INT64, g.expected[-1][0].shape[::-1])
+    columns = TensorType(INT64, g.results[0].shape[::-1])
     return g.transpose(g.op("NonZero", g.cast(x, BOOL), type=columns), (1, 0))
 
 

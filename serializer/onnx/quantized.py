@@ -69,7 +69,7 @@ def same_integers(g: Translator, layer: Reinterpret, x: Tensor) -> Tensor:
 
 @translates(DynamicQuantize)
 def dynamic_quantize(g: Translator, layer: DynamicQuantize, x: Tensor) -> Results:
-    return g.op_many("DynamicQuantizeLinear", [g.cast(x, FLOAT32)], g.expected[-1])
+    return g.op_many("DynamicQuantizeLinear", [g.cast(x, FLOAT32)], g.results)
 
 
 @translates(Lookup)

@@ -39,7 +39,7 @@ def is_zero(x: Tensor) -> bool:
 @translates(MatMul)
 def matmul(g: Translator, layer: MatMul, a: Tensor, b: Tensor) -> Tensor:
     a, b = g.widened(a), g.widened(b)
-    return g.op("MatMul", a, b, type=a.type.with_shape(g.expected[-1][0].dims))
+    return g.op("MatMul", a, b, type=a.type.with_shape(g.results[0].dims))
 
 
 @translates(Reduce)
@@ -85,7 +85,7 @@ def top_k(g: Translator, layer: TopK, x: Tensor, k: Tensor) -> Results:
     if layer.prefer_last:
         values, indices = g.add_many(TopK(layer.axis, layer.largest), g.flip(x, layer.axis), k)
         return values, g.binary("sub", g.size_op("sub", g.dim(x, layer.axis), 1), indices)
-    return g.op_many("TopK", [x, g.list_of(k)], g.expected[-1], axis=layer.axis, largest=int(layer.largest))
+    return g.op_many("TopK", [x, g.list_of(k)], g.results, axis=layer.axis, largest=int(layer.largest))
 
 
 @translates(Softmax)
@@ -111,9 +111,8 @@ def batch_norm(
         return g.binary("add", g.binary("mul", g.binary("sub", x, mean), scale), beta)
     planes = g.channels_first(x)
     statistics = gamma, beta, mean, variance
-    return g.channels_last(
-        g.op("BatchNormalization", planes, *statistics, type=planes.type, epsilon=float(layer.epsilon))
-    )
+    y = g.op("BatchNormalization", planes, *statistics, type=planes.type, epsilon=float(layer.epsilon))
+    return g.channels_last(y)
 
 
 @translates(LocalResponseNorm, channels_first=True)

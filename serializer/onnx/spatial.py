@@ -1,13 +1,15 @@
 """Convolution, pooling and resizing as ONNX operators."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from armconv.errors import UnsupportedError
 from armconv.graph import FLOAT32, INT64, UNKNOWN, Array, Tensor
 from armconv.graph.shapes import normalize_axes
-from armconv.layers import Conv, ConvTranspose, Filter, Pool, Resize
+from armconv.layers import Conv, ConvTranspose, Filter, Pool, Resize, Window
 from armconv.serializer.onnx.reduction import activated, is_zero
 from armconv.serializer.onnx.translator import Translator, translates
 from armconv.serializer.onnx.windows import (
@@ -20,10 +22,12 @@ from armconv.serializer.onnx.windows import (
     without_padding,
 )
 
+_RESIZED_TYPES = ("float32", "int8", "uint8")
+
 
 def _on_planes(g: Translator, name: str, x: Tensor, parameters: list[Tensor], attributes: dict[str, object]) -> Tensor:
     """A channels-first operator that gives the result of the layer being translated."""
-    (type,) = g.expected[-1]
+    (type,) = g.results
     batch, *sizes, channels = type.shape
     planes = g.move_axis(x, -1, 1, len(type.shape))
     (y,) = g.op_many(name, [planes, *parameters], [type.with_shape((batch, channels, *sizes))], **attributes)
@@ -36,9 +40,8 @@ def _filter(
     if x.dtype.kind != "f":
         raise UnsupportedError("on plain integers")
     attributes = geometry_attributes(layer.window) | padding | {"group": layer.groups}
-    return activated(
-        g, layer, _on_planes(g, layer.kind, x, [weights] if is_zero(bias) else [weights, bias], attributes)
-    )
+    parameters = [weights] if is_zero(bias) else [weights, bias]
+    return activated(g, layer, _on_planes(g, layer.kind, x, parameters, attributes))
 
 
 @translates(Conv, channels_first=True)
@@ -62,9 +65,8 @@ def conv_transpose(g: Translator, layer: ConvTranspose, x: Tensor, weights: Tens
         grouped = g.reshape(weights, [layer.groups, -1, *g.dims(weights)[1:]])
         by_input = g.flatten(g.move_axis(grouped, -1, 1), 0, 2)
     output_padding = tuple(extras[:, 1].tolist()) if extras.any() else None
-    return _filter(
-        g, layer, x, by_input, bias, {"pads": tuple(crops.T.ravel().tolist()), "output_padding": output_padding}
-    )
+    pads = tuple(crops.T.ravel().tolist())
+    return _filter(g, layer, x, by_input, bias, {"pads": pads, "output_padding": output_padding})
 
 
 @translates(Pool, channels_first=True)
@@ -72,7 +74,7 @@ def pool(g: Translator, layer: Pool, x: Tensor) -> Tensor:
     window, borders = layer.window, borders_of(g, layer.window, x)
     counts_padding = layer.op == "average" and layer.count_padding and any(b[:2] != (0, 0) for b in borders)
     padding = padding_attributes(window, borders)
-    if padding is None or (counts_padding and any(b.overhang != 0 for b in borders)) or _is_wide(layer, borders):
+    if padding is None or (counts_padding and any(b.overhang != 0 for b in borders)) or _is_wide(window, borders):
         return _pool_after_padding(g, layer, x, borders)
     if x.dtype.kind != "f" and x.dtype.itemsize > 1:  # After any padding, whose value must suit the integers.
         return g.add(layer, g.cast(x, FLOAT32 if x.dtype.itemsize == 2 else np.float64))
@@ -80,11 +82,9 @@ def pool(g: Translator, layer: Pool, x: Tensor) -> Tensor:
     return _on_planes(g, layer.kind, x, [], attributes)
 
 
-def _is_wide(layer: Pool, borders: list[Border]) -> bool:
+def _is_wide(window: Window, borders: list[Border]) -> bool:
     """Whether a window may meet nothing but padding, where runtimes refuse or disagree."""
-    limits = (
-        k if dilation == 1 else 1 for k, dilation in zip(layer.window.kernel, layer.window.dilations, strict=True)
-    )
+    limits = (k if dilation == 1 else 1 for k, dilation in zip(window.kernel, window.dilations, strict=True))
     return any(max(pair) >= limit for pair, limit in zip(fixed_pads(borders) or (), limits, strict=False))
 
 
@@ -118,35 +118,35 @@ def resize(g: Translator, layer: Resize, x: Tensor, target: Tensor) -> Tensor:
         return _resize_by_tables(g, layer, x, target.data)
     if layer.coordinates == "tf_half_pixel_for_nn":
         raise UnsupportedError("tf_half_pixel_for_nn on sizes that are not fixed")
-    amounts = {axis: g.gather(target, np.array([index])) for index, axis in enumerate(axes)}
+    amounts = _for_every_axis(g, x, axes, target)
+    scales_or_sizes = [amounts] if target.dtype.kind == "f" else [None, amounts]
+    return g.op("Resize", x, None, *scales_or_sizes, **_resize_attributes(layer))
+
+
+def _for_every_axis(g: Translator, x: Tensor, axes: Sequence[int], target: Tensor) -> Tensor:
+    """The scales or sizes in `target`, among those that leave the other axes as they are."""
     scaled = target.dtype.kind == "f"
-    parts = [
-        g.cast(amounts.get(axis) or g.vector([1 if scaled else g.dim(x, axis)]), FLOAT32 if scaled else INT64)
-        for axis in range(x.rank)
-    ]
+    given = {axis: g.gather(target, np.array([index])) for index, axis in enumerate(axes)}
+    parts = (given.get(axis) or g.vector([1 if scaled else g.dim(x, axis)]) for axis in range(x.rank))
+    return g.concat([g.cast(part, FLOAT32 if scaled else INT64) for part in parts], 0)
+
+
+def _resize_attributes(layer: Resize) -> dict[str, Any]:
+    common = {"mode": layer.mode, "coordinate_transformation_mode": layer.coordinates}
+    if layer.mode == "nearest":
+        return common | {"nearest_mode": layer.nearest}
     cubic = layer.mode == "cubic"
-    return g.op(
-        "Resize",
-        x,
-        *[None] * (1 if scaled else 2),
-        g.concat(parts, 0),
-        mode=layer.mode,
-        coordinate_transformation_mode=layer.coordinates,
-        nearest_mode=layer.nearest if layer.mode == "nearest" else None,
-        cubic_coeff_a=float(layer.cubic_coefficient) if cubic else None,
-        exclude_outside=1 if layer.exclude_outside and (cubic or layer.antialias) and layer.mode != "nearest" else None,
-        antialias=1 if layer.antialias and layer.mode != "nearest" else None,
-    )
+    return common | {
+        "cubic_coeff_a": float(layer.cubic_coefficient) if cubic else None,
+        "exclude_outside": 1 if layer.exclude_outside and (cubic or layer.antialias) else None,
+        "antialias": 1 if layer.antialias else None,
+    }
 
 
 def _runtimes_agree(layer: Resize, x: Tensor, target: Array) -> bool:
     """They find cells in float32, which misses ties unless the factor is whole, and take few types and axes."""
     axes = normalize_axes(layer.axes, x.rank)
-    if (
-        layer.coordinates == "tf_half_pixel_for_nn"
-        or layer.antialias
-        or x.dtype.name not in ("float32", "int8", "uint8")
-    ):
+    if layer.coordinates == "tf_half_pixel_for_nn" or layer.antialias or x.dtype.name not in _RESIZED_TYPES:
         return False
     if layer.mode != "nearest":
         return x.rank == 4 and min(axes, default=0) >= 2

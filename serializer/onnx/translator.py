@@ -58,11 +58,16 @@ class Translator(Builder):
     def __init__(self, rules: Rules) -> None:
         super().__init__()
         self.rules = rules
-        self.expected: list[tuple[TensorType, ...]] = []  # The output types of the layers being translated.
+        self._pending: list[tuple[TensorType, ...]] = []
+
+    @property
+    def results(self) -> tuple[TensorType, ...]:
+        """The output types of the layer being translated."""
+        return self._pending[-1]
 
     def op(self, name: str, *inputs: Tensor | None, type: TensorType | None = None, **attributes: object) -> Tensor:
         """An operator whose result has `type`, or else that of the layer being translated."""
-        return self.op_many(name, inputs, (type,) if type else self.expected[-1], **attributes)[0]
+        return self.op_many(name, inputs, (type,) if type else self.results, **attributes)[0]
 
     def op_many(
         self, name: str, inputs: Sequence[Tensor | None], types: Sequence[TensorType], **attributes: object
@@ -92,13 +97,13 @@ class Translator(Builder):
         node, rule = outputs[0].producer, self.rules.get(type(layer))
         if not (rule and node and node.layer is layer):
             return outputs
-        self.expected.append(tuple(y.type for y in outputs))
+        self._pending.append(tuple(y.type for y in outputs))
         try:
             results = rule(self, layer, *inputs)
         except UnsupportedError as error:
-            results = self.add_many(Refused(f"{layer.kind} ({error})", (), self.expected[-1]), *inputs)
+            results = self.add_many(Refused(f"{layer.kind} ({error})", (), self.results), *inputs)
         finally:
-            self.expected.pop()
+            self._pending.pop()
         if results is None:
             return outputs
         return tuple(map(self._standing_for, outputs, [results] if isinstance(results, Tensor) else results))
