@@ -31,7 +31,8 @@ def views_in(item: object) -> list[View]:
     """Every view that an operation mentions."""
     if isinstance(item, View):
         return [item]
-    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in _fields_with_views(type(item))]
+    kind: type = type(item)
+    parts = item if isinstance(item, tuple) else [getattr(item, name) for name in _fields_with_views(kind)]
     return [view for part in parts for view in views_in(part)]
 
 
