@@ -102,26 +102,35 @@ def validate(
       inputs = "photos"
       max_file_bytes = "2MiB"
     """
-    job, check = job_of(source, feeds, **vars_of(engine), **settings), partial(_checked, debug=wants_traceback())
+    job = job_of(source, feeds, **vars_of(engine), **settings)
     listed = is_list(source.model)
     todo = read_list(job) if listed else [job]
     for each in todo:
         _protect(each, files_written(click.get_current_context()))
-    todo = todo[shard]
-    finished: dict[int, Validation] = {}
-    is_apart = listed or job.timeout is not None
-    for position, result in validate_apart(todo, check, jobs) if is_apart else enumerate(map(check, todo)):
-        finished[position] = result
-        if listed:
-            progress = f"[{len(finished)}/{len(todo)}] {verdict(result)} {result.name} ({result.seconds:.1f} s)"
-            click.echo(printable(progress), err=True)
-        elif result.error:
-            warn(result.error, "error")
-    results = [finished[position] for position in sorted(finished)]
+    results = _check_list(todo[shard], jobs) if listed else [_check_alone(each) for each in todo[shard]]
     for path, render in ((junit, junit_report), (markdown, markdown_report), (html, html_report)):
         if path:
             write_text(path, render(results))
     return report_of(results, listed=listed)
+
+
+def _check_list(jobs: Sequence[Job], at_once: int) -> list[Validation]:
+    """Reports progress as the models finish, and gives the results in the list's order."""
+    finished: dict[int, Validation] = {}
+    for position, result in validate_apart(jobs, partial(_checked, debug=wants_traceback()), at_once):
+        finished[position] = result
+        progress = f"[{len(finished)}/{len(jobs)}] {verdict(result)} {result.name} ({result.seconds:.1f} s)"
+        click.echo(printable(progress), err=True)
+    return [finished[position] for position in sorted(finished)]
+
+
+def _check_alone(job: Job) -> Validation:
+    """Only a timeout needs another process."""
+    check = partial(_checked, debug=wants_traceback())
+    result = check(job) if job.timeout is None else dict(validate_apart([job], check, 1))[0]
+    if result.error:
+        warn(result.error, "error")
+    return result
 
 
 def _protect(job: Job, reports: Sequence[Path]) -> None:

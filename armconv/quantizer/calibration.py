@@ -52,9 +52,8 @@ class MeanInput:
             return np.zeros(filters)
         groups = self.totals.shape[1] // depth
         means = (self.totals / self.count).reshape(-1, groups, depth)
-        return np.asarray(
-            np.einsum("gftd,tgd->gf", errors.reshape(groups, filters // groups, -1, depth), means).ravel()
-        )
+        grouped = errors.reshape(groups, filters // groups, -1, depth)
+        return np.asarray(np.einsum("gftd,tgd->gf", grouped, means)).ravel()
 
 
 class Statistics:
@@ -68,7 +67,8 @@ class Statistics:
 
     def collect(self, samples: Iterable[Sample], threads: int | None) -> list[str]:
         """Returns warnings about the data."""
-        probe, variety = Probe(self.graph, self.histograms, threads) if self.histograms else None, _Variety()
+        probe = Probe(self.graph, self.histograms, threads) if self.histograms else None
+        variety = _Variety()
         for sample in samples:
             variety.add(sample)
             values = probe(sample) if probe else {}

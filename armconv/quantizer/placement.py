@@ -146,17 +146,9 @@ class Placement:
         groups = {x: [x] for x in self.integer_inputs}
         for node in filter(self.integer.__contains__, self.nodes):
             y = node.output
-            if y in self.curves:
-                x, steps = self.curves[y]
-                if y not in self.tabulated[x]:
-                    continue
-                parts, only_tables = [x], self.tabulated[x] == [y] and not self._is_read_outside_curves(x)
-                shares = only_tables and all(_is_clip(step.layer) for step in steps)
-                self.saturable.update(parts if only_tables else ())
-            else:
-                parts, shares = operands(node), keeps_scale(node)
-                if isinstance(node.layer, Pool | Reduce) and node.layer.op in ("max", "min"):
-                    self.saturable.update(x for x in parts if x.producer and is_private(x))
+            if y in self.curves and y not in self.tabulated[self.curves[y][0]]:
+                continue  # It lies in the middle of a table.
+            parts, shares = self._table_operands(y) if y in self.curves else self._layer_operands(node)
             for x in (*parts, y) if self.is_read_as_integers(y) else parts:
                 groups.setdefault(x, [x])
             for x in parts if shares else ():
@@ -164,3 +156,18 @@ class Placement:
                     groups[y] += groups[x]
                     groups.update(dict.fromkeys(groups[x], groups[y]))
         return groups | {y: [y] for y in self.integer_outputs if y not in groups}
+
+    def _table_operands(self, y: Tensor) -> tuple[list[Tensor], bool]:
+        """What the table that gives `y` reads, and whether `y` shares its scale. Notes if that may saturate."""
+        x, steps = self.curves[y]
+        is_only_reader = self.tabulated[x] == [y] and not self._is_read_outside_curves(x)
+        if is_only_reader:
+            self.saturable.add(x)
+        return [x], is_only_reader and all(_is_clip(step.layer) for step in steps)
+
+    def _layer_operands(self, node: Node) -> tuple[list[Tensor], bool]:
+        """The same for a layer that is no table."""
+        parts = operands(node)
+        if isinstance(node.layer, Pool | Reduce) and node.layer.op in ("max", "min"):
+            self.saturable.update(x for x in parts if x.producer and is_private(x))
+        return parts, keeps_scale(node)

@@ -164,7 +164,6 @@ class Rewrite:
         scales = np.where(scales > _SMALLEST_SCALE, scales, 1).astype(FLOAT32)
         if (key := (weights, scales.tobytes())) not in self._weights:
             quant = Quantization.of(scales, 0, axis=0)
-            self._weights[key] = self.g.constant(
-                np.ascontiguousarray(Quantize(INT8, quant).evaluate(reals)), quant=quant
-            )
+            integers = np.ascontiguousarray(Quantize(INT8, quant).evaluate(reals))
+            self._weights[key] = self.g.constant(integers, quant=quant)
         return self._weights[key], scales

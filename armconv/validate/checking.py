@@ -132,9 +132,8 @@ class Checker:
         runs = [self._jittered(stepper, doubtful, forced, seed) for seed in range(_JITTERED_RUNS)]
         checks = {}
         for name, (tensor, got) in doubtful.items():
-            spread = max(
-                compare(a[name], b[name], Tolerance()).max_absolute_error or 0 for a, b in combinations(runs, 2)
-            )
+            differences = (compare(a[name], b[name], Tolerance()) for a, b in combinations(runs, 2))
+            spread = max(difference.max_absolute_error or 0 for difference in differences)
             checks[name] = self._check(name, tensor, got, Allowance(Tolerance(_DRIFT_MARGIN * spread, 0, equal_nan)))
         return {name: replace(check, drifted=True) for name, check in checks.items() if not check.problem}
 

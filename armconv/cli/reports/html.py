@@ -61,11 +61,11 @@ def _badge(verdict: str) -> Markup:
 def _table(table: wording.Table) -> Markup:
     header, rows = table
 
-    def line(name: str, cells: Sequence[str]) -> Markup:
-        pairs = zip(header, cells, strict=True)
-        return tag(
-            "tr", *(tag(name, cell, class_="n") if title[0] == ">" else tag(name, cell) for title, cell in pairs)
-        )
+    def cell(name: str, title: str, text: str) -> Markup:
+        return tag(name, text, class_="n") if title.startswith(">") else tag(name, text)
+
+    def line(name: str, texts: Sequence[str]) -> Markup:
+        return tag("tr", *(cell(name, title, text) for title, text in zip(header, texts, strict=True)))
 
     body = (line("td", [_badge(verdict), *cells]) for verdict, *cells in rows)
     return tag("div", tag("table", line("th", [title.lstrip(">") for title in header]), *body), class_="table")

@@ -19,9 +19,8 @@ def verdict(result: Validation) -> str:
 def tally(results: Sequence[Validation]) -> str:
     counts = Counter(map(verdict, results))
     parts = [f"{counts['PASS']} of {len(results)} model{'' if len(results) == 1 else 's'} passed"]
-    parts += [
-        f"{counts[key]} {text}" for key, text in (("FAIL", "failed"), ("ERROR", "could not be checked")) if counts[key]
-    ]
+    others = {"FAIL": "failed", "ERROR": "could not be checked"}
+    parts += [f"{counts[key]} {text}" for key, text in others.items() if counts[key]]
     return ", ".join(parts)
 
 

@@ -81,10 +81,11 @@ def _departure(layer: LayerSpec) -> str | None:
     def numbers(slot: str, *fields: str) -> list[float]:
         return [x for name in fields for x in read_field(name, tuple[float, ...], layer.slot(slot).get(name, []))]
 
+    def is_set(slot: str, field: str) -> bool:
+        return bool(read_field(field, bool, layer.slot(slot).get(field, ["false"])))
+
     match layer.type:
-        case "InnerProduct" if read_field(
-            "transpose", bool, layer.slot("inner_product_param").get("transpose", ["false"])
-        ):
+        case "InnerProduct" if is_set("inner_product_param", "transpose"):
             return "transposed weights"
         case "LRN" if set(numbers("lrn_param", "k")) - {1} or "lrn_param" not in layer.settings:
             return "LRN's k and defaults"
