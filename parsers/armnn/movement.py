@@ -7,13 +7,14 @@ import numpy as np
 
 from armconv.errors import ModelError, ShapeError, UnsupportedError
 from armconv.graph import INT32, Tensor
-from armconv.graph.shapes import inverse_permutation, normalize_axis
+from armconv.graph.shapes import differ, inverse_permutation, normalize_axis
 from armconv.layers import END, Builder, GatherND, PadMode, ShapeOf, Slice
 from armconv.layers.quant_building import reinterpret
 from armconv.parsers.armnn.layouts import channels_last, in_layout
 from armconv.parsers.armnn.registry import Site, reads, real
 from armconv.serializer.armnn import schema
 from armconv.serializer.armnn.enums import PaddingMode
+from armconv.serializer.armnn.tensors import tensor_type
 
 _PAD_MODES: dict[PaddingMode, PadMode] = {
     PaddingMode.CONSTANT: "constant",
@@ -28,10 +29,16 @@ def _pairs(flat: Sequence[int], count: int) -> list[Sequence[int]]:
     return [flat[i : i + 2] for i in range(0, len(flat), 2)]
 
 
-def _box(g: Builder, x: Tensor, origin: Sequence[int], sizes: Sequence[int]) -> Tensor:
+def _box(g: Builder, site: Site[Any], x: Tensor, origin: Sequence[int], sizes: Sequence[int]) -> Tensor:
+    """The file gives a size for every axis. Where that is all of the axis, it follows --input-shape."""
     if not len(origin) == len(sizes) == x.rank:
         raise ShapeError(f"a part of {list(sizes)} at {list(origin)} does not suit {x.type}")
     ends = [start + size for start, size in zip(origin, sizes, strict=True)]
+    for axis, (declared, actual) in enumerate(zip(tensor_type(site.inputs[0]).dims or (), x.shape, strict=False)):
+        if differ(declared, actual):
+            if sizes[axis] != declared:
+                raise ShapeError(f"it cuts axis {axis} at places made for a size of {declared}, not {actual}")
+            ends[axis] = END
     return g.add(Slice(tuple(range(x.rank)), (1,) * x.rank), x, g.vector(origin), g.vector(ends))
 
 
@@ -81,13 +88,13 @@ def stack(g: Builder, site: Site[schema.Stack], first: Tensor, *others: Tensor) 
 @reads(schema.Splitter, operands="stored")
 def splitter(g: Builder, site: Site[schema.Splitter], x: Tensor) -> list[Tensor]:
     views = zip(site.layer.descriptor.origins.view_origins, site.layer.descriptor.view_sizes, strict=False)
-    parts = [_box(g, x, origin.data, sizes.data) for origin, sizes in views]
+    parts = [_box(g, site, x, origin.data, sizes.data) for origin, sizes in views]
     return parts if all(type.quant == x.quant for type in site.outputs) else [real(g, part) for part in parts]
 
 
 @reads(schema.Slice, operands="stored")
 def slice_(g: Builder, site: Site[schema.Slice], x: Tensor) -> Tensor:
-    return _copied(g, site, _box(g, x, site.layer.descriptor.begin, site.layer.descriptor.size))
+    return _copied(g, site, _box(g, site, x, site.layer.descriptor.begin, site.layer.descriptor.size))
 
 
 @reads(schema.StridedSlice, operands="stored")
