@@ -71,7 +71,7 @@ void Session::fill_with_noise() {
   std::minstd_rand generator;
   for (Array& input : input_arrays_) {
     for (size_t i = 0; input.type == ARMCONV_FLOAT32 && i < input.size(); ++i) {
-      const float value = 2.f * generator() / generator.max() - 1;
+      const float value = 2 * float(generator()) / float(generator.max()) - 1;
       std::memcpy(&input.data[i * sizeof value], &value, sizeof value);
     }
   }

@@ -141,6 +141,14 @@ def test_inputs_can_be_resized_and_inner_tensors_asked_for(path):
     assert_close(network.run({"x0": normal(7, 5)})["layer1"], np.abs(normal(7, 5)))
 
 
+def test_a_slice_follows_a_resized_axis_only_if_it_takes_all_of_it(path):
+    single_layer(path, s.Slice(d.SliceDescriptor((0, 2), (3, 2))), [ROWS], [floats(3, 2)])
+    (y,) = armconv.load(path, input_shapes={"x0": (7, 5)}).run({"x0": normal(7, 5)}).values()
+    assert_close(y, normal(7, 5)[:, 2:4])
+    with pytest.raises(armconv.ModelError, match="axis 1 at places made for a size of 5, not 9"):
+        armconv.load(path, input_shapes={"x0": (3, 9)})
+
+
 def test_one_error_names_every_layer_that_cannot_be_read(path):
     file, contrast = (
         File(),
