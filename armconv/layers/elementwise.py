@@ -61,7 +61,7 @@ def _divide(a: Array, b: Array) -> Any:
 def _power(a: Array, b: Array) -> Any:
     if a.dtype.kind != "i":
         return np.power(a, b)
-    return np.where(b >= 0, np.power(a, np.abs(b)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
+    return np.where(b >= 0, np.power(a, np.maximum(b, 0)), np.where(np.abs(a) == 1, np.power(a, b & 1), 0))
 
 
 _PLAIN: dict[str, Callable[[Array], Any]] = {

@@ -53,8 +53,9 @@ class Pool(Layer):
     def evaluate(self, x: Array) -> Array:
         if self.op == "max":
             return self._maxima(x)
-        total = reduce(np.add, (cells for _, cells in self.window.taps(x, 0)))
-        return np.asarray(total / self.divisors(x.shape[1:-1]).astype(x.dtype))
+        wide = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
+        total = reduce(np.add, (cells for _, cells in self.window.taps(wide, 0)))
+        return np.asarray(total / self.divisors(x.shape[1:-1]).astype(wide.dtype), x.dtype)
 
     def _maxima(self, x: Array) -> Array:
         lowest, _ = value_range(x.dtype)

@@ -5,7 +5,7 @@ import pytest
 
 from armconv.layers import Pool, Window
 from armconv.runtime import Network, deploy
-from tests.support import graph_of
+from tests.support import evaluate, graph_of
 
 
 def run_natively(build, *inputs):
@@ -55,3 +55,16 @@ def test_an_extreme_factor_scales_the_product_and_not_its_operand(op, size, fact
     a, b = np.tile(np.float32([2 * size, -size]), (8, 1)), np.full((2, 8), 1 / size, np.float32)
     y = run_natively(lambda g, a, b: g.binary(op, g.matmul(a, b), factor), a, b)
     np.testing.assert_allclose(y, factor if op == "mul" else np.inf, rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("build", "x", "expected"),
+    [
+        (lambda g, x: g.binary("pow", x, g.constant(np.int32(-(2**31)))), np.int32([-1, 1, 2]), [1, 1, 0]),
+        (lambda g, x: g.add(Pool("average", Window.of([2])), x), np.full((1, 2, 1), 6e4, np.float16), [6e4]),
+    ],
+    ids=["the-lowest-exponent", "a-float16-average"],
+)
+def test_both_backends_avoid_an_overflow_on_the_way(build, x, expected):
+    assert run_natively(build, x).ravel().tolist() == expected
+    assert evaluate(graph_of(build, x), {"x0": x})["y0"].ravel().tolist() == expected
