@@ -138,6 +138,12 @@ def rectified(rng):
     return case(build, x)
 
 
+def barely_rectified(rng):
+    """About the smallest layer that skips zeros, so that it can seed the fuzzer."""
+    x = floats(rng, 1, 2, 3, *sizes(rng, 1, 24, 33)) - 1
+    return case(lambda g, x: conv(g, rng, g.add(RELU, x), pick(rng, [48, 96, 128])), x)
+
+
 def dense_block(rng):
     """Each layer reads the concatenation of several earlier ones."""
 
@@ -333,6 +339,7 @@ CASES = {
     transposed_convolution: 30,
     depthwise: 60,
     rectified: 30,
+    barely_rectified: 4,
     dense_block: 10,
     channel_shuffle: 8,
     residual_block: 36,
