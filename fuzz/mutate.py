@@ -14,6 +14,7 @@ import traceback
 import warnings
 from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+from dataclasses import replace
 from multiprocessing import get_context
 from pathlib import Path
 from random import Random
@@ -21,11 +22,13 @@ from random import Random
 sys.path.insert(0, str(Path(__file__).parent.parent))  # The seeds come from the tests.
 
 import armconv
+from armconv import limits
 from fuzz.formats import TARGETS, Files, Target
 from fuzz.trees import Mutator, scrambled
 
 CPU_SECONDS = 2
 MEMORY_BYTES = 2 << 30
+GENERATED_BYTES = 32 << 20  # A valid net may ask for a gigabyte of random weights, and that takes its time.
 ACCEPTED, REFUSED = "accepted", "refused"
 
 
@@ -39,6 +42,7 @@ def _interrupt(*_: object) -> None:
 
 def _confine() -> None:
     warnings.simplefilter("ignore")
+    limits.GENERATED_BYTES = replace(limits.GENERATED_BYTES, most=GENERATED_BYTES)
     signal.signal(signal.SIGPROF, _interrupt)
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
@@ -54,9 +58,8 @@ def _save(files: Files, folder: Path) -> Path:
 
 def _attempt(files: Files) -> tuple[str, str]:
     """The outcome, and the traceback if it is a finding."""
-    # Native code does not see the timer, so the kernel ends it a little later.
-    deadline = int(time.process_time()) + 3 * CPU_SECONDS
-    resource.setrlimit(resource.RLIMIT_CPU, (deadline, resource.getrlimit(resource.RLIMIT_CPU)[1]))
+    # Native code does not see Python's handlers, so a signal without one ends the process a little later.
+    signal.setitimer(signal.ITIMER_VIRTUAL, 3 * CPU_SECONDS)
     with tempfile.TemporaryDirectory() as folder:
         source, output = _save(files, Path(folder)), Path(folder) / "converted.acnn"
         try:

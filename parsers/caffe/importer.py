@@ -37,13 +37,17 @@ def parse(request: Request) -> Graph:
     handlers = _handlers(steps)
     types = input_types(request, wiring.steps, needed)
     with located(f"weights {weights_file}"):
-        g = NetBuilder(Weights(read_blobs(weights_file) if weights_file else None, layers))
+        stored = read_blobs(weights_file) if weights_file else None
 
-    tensors: dict[Value, Tensor] = {value: g.input(value.blob, type) for value, type in types.items()}
-    for step, handler in zip(steps, handlers, strict=True):
-        with located(step.layer.place), np.errstate(all="ignore"):
-            results = _apply(g, step, handler, [tensors[value] for value in step.inputs])
-        tensors.update(zip(step.outputs, results, strict=True))
+    for rehearsing in (True, False):
+        g = NetBuilder(Weights(stored, layers, rehearsing=rehearsing))
+        tensors: dict[Value, Tensor] = {value: g.input(value.blob, type) for value, type in types.items()}
+        for step, handler in zip(steps, handlers, strict=True):
+            with located(step.layer.place), np.errstate(all="ignore"):
+                results = _apply(g, step, handler, [tensors[value] for value in step.inputs])
+            tensors.update(zip(step.outputs, results, strict=True))
+        if not g.weights.has_stand_ins:
+            break
     for name, value in named.items():
         if value in tensors:
             g.label(tensors[value], Origin(name))

@@ -54,13 +54,20 @@ class Filler:
 
 
 ZEROS, ONES = Filler(), Filler(value=1.0)
+_QUICKLY_FILLED = 1 << 22
 
 
 class Weights:
-    """`stored` is None when there is no .caffemodel."""
+    """`stored` is None when there is no .caffemodel.
 
-    def __init__(self, stored: Mapping[str, list[Array]] | None, layers: Sequence[LayerSpec]) -> None:
-        self._stored = stored
+    Large fillers take seconds, which a faulty net should not wait for. While `rehearsing`, zeros stand in for them.
+    """
+
+    def __init__(
+        self, stored: Mapping[str, list[Array]] | None, layers: Sequence[LayerSpec], *, rehearsing: bool
+    ) -> None:
+        self.has_stand_ins = False
+        self._stored, self._rehearsing = stored, rehearsing
         self._generated = 0
         self._filled: dict[str, bool] = {}  # Whether a layer's filler was random.
         specs = {layer.name: layer.param for layer in layers}
@@ -107,6 +114,9 @@ class Weights:
             raise ModelError(f"a blob cannot have shape {list(shape)}")
         self.reserve(math.prod(shape))
         self._filled[name] = trained or self._filled.get(name, False)
+        if self._rehearsing and self._generated > _QUICKLY_FILLED:
+            self.has_stand_ins = True
+            return np.broadcast_to(np.float32(0), shape)
         return filler.fill(shape, zlib.crc32(f"{name}/{index}".encode()))
 
     def warnings(self) -> list[str]:

@@ -1,5 +1,6 @@
 """Malformed models of the kinds that fuzzing has turned up."""
 
+import tracemalloc
 from dataclasses import replace
 
 import flatbuffers
@@ -93,3 +94,28 @@ def test_one_layer_cannot_demand_unbounded_work(tmp_path, x, node):
     model = model_of(f"(float[{x}] x) => (float[n] y) {{ {node} }}", constants=constants)
     with pytest.raises(armconv.ModelError, match="past the limit"):
         armconv.load(saved(tmp_path, model))
+
+
+def filled_net(folder, outputs, tail=""):
+    (path := folder / "net.prototxt").write_text(
+        'input: "x" input_shape { dim: [1, 5000] } layer { name: "y" type: "InnerProduct" bottom: "x" top: "y" '
+        f"inner_product_param {{ num_output: {outputs} weight_filler {{ value: 2 }} }} }} {tail}"
+    )
+    return path
+
+
+def test_a_faulty_net_is_refused_before_its_fillers_are_made(tmp_path):
+    misfit = 'layer { name: "z" type: "Eltwise" bottom: "x" bottom: "y" top: "z" }'
+    tracemalloc.start()
+    with pytest.raises(armconv.ModelError, match="'z'"):
+        armconv.load(filled_net(tmp_path, 50_000, misfit))
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 100e6
+
+
+def test_a_sound_net_gets_its_large_fillers(tmp_path):
+    with pytest.warns(UserWarning, match="using fillers"):
+        network = armconv.load(filled_net(tmp_path, 1000))
+    y = network.run({"x": np.ones((1, 5000), np.float32)})["y"]
+    assert np.unique(y).tolist() == [10_000]
