@@ -6,7 +6,7 @@ from pathlib import Path
 
 PAGE = Path(__file__).parent.parent / "docs" / "performance.md"
 SERIES = {"Float, one thread": "#1f6fb2", "Float, two threads": "#e08a1e"}
-LEFT, TOP, ROW, BAR, UNIT, WIDTH = 150, 58, 32, 12, 240, 720
+LEFT, TOP, ROW, BAR, UNIT, WIDTH = 150, 58, 32, 12, 220, 720
 
 
 def ratios(heading: str) -> dict[str, float]:
