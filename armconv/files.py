@@ -53,6 +53,13 @@ def _identity(path: Path) -> object:
     return status.st_dev, status.st_ino
 
 
+def visible_files(folder: Path) -> Iterator[Path]:
+    """Those below `folder` but for the hidden, such as a virtual environment's or the ._ twins that macOS makes."""
+    for path in folder.rglob("*"):
+        if not (path.is_dir() or any(part.startswith(".") for part in path.relative_to(folder).parts)):
+            yield path
+
+
 def map_file(path: Path) -> mmap.mmap:
     """The file's content, read-only, paged in as it is touched."""
     try:

@@ -40,12 +40,13 @@ def _sigmoid(x: Array) -> Any:
 
 def _clip(x: Array, low: float, high: float) -> Any:
     if low > -math.inf:
-        x = np.maximum(x, _saturated(low, x.dtype))
-    return np.minimum(x, _saturated(high, x.dtype)) if high < math.inf else x
+        x = np.maximum(x, saturated(low, x.dtype))
+    return np.minimum(x, saturated(high, x.dtype)) if high < math.inf else x
 
 
-def _saturated(bound: float, dtype: DType) -> Any:
-    if dtype.kind == "f":
+def saturated(bound: float, dtype: DType) -> Any:
+    """A unary layer's parameter in the type of its operand."""
+    if dtype.kind not in "iu":
         return dtype.type(bound)
     return dtype.type(int(min(max(bound, np.iinfo(dtype).min), np.iinfo(dtype).max)))
 

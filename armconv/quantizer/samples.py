@@ -19,6 +19,7 @@ from armconv.data.formats import numeric, parsing_numpy
 from armconv.data.images import read_image
 from armconv.data.reader import reading
 from armconv.errors import InputError, located
+from armconv.files import visible_files
 from armconv.graph import UNKNOWN, Array, TensorType
 from armconv.model import PathLike
 from armconv.runtime.network import fitted_input
@@ -102,9 +103,7 @@ class Samples:
 
     def _files(self, folder: Path) -> list[Path]:
         files = []
-        for path in sorted(folder.rglob("*")):
-            if path.is_dir() or any(part.startswith(".") for part in path.relative_to(folder).parts):
-                continue
+        for path in sorted(visible_files(folder)):
             if path.suffix.lower() in SAMPLE_SUFFIXES:
                 files.append(path)
             else:

@@ -16,6 +16,7 @@ from typing import Any, get_args, get_origin
 from armconv.data.formats import read_lines
 from armconv.data.reader import reading
 from armconv.errors import InputError, located
+from armconv.files import visible_files
 from armconv.validate.job import Job
 
 MODEL_SUFFIXES = (".onnx", ".tflite", ".prototxt", ".armnn")
@@ -81,7 +82,8 @@ def _expanded(job: Job, pattern: Path, root: Path) -> Iterator[Job]:
     """A folder or a pattern stands for the models in it. One that finds none stays, and fails in its turn."""
     paths = [pattern]
     if (root / pattern).is_dir():
-        paths = [Path(os.path.relpath(path, root)) for path in _models_below(root / pattern)]
+        models = (path for path in visible_files(root / pattern) if path.suffix.lower() in MODEL_SUFFIXES)
+        paths = [Path(os.path.relpath(path, root)) for path in models]
         if not paths:
             raise InputError(f"the folder has no {', '.join(MODEL_SUFFIXES)} files")
     elif not (root / pattern).exists():
@@ -89,14 +91,6 @@ def _expanded(job: Job, pattern: Path, root: Path) -> Iterator[Job]:
     for path in sorted(paths):
         name = job.name if path == pattern else f"{job.name} {path}".strip()
         yield replace(job, path=root / path, name=name or str(path))
-
-
-def _models_below(folder: Path) -> Iterator[Path]:
-    """Hidden files are left out, such as a virtual environment's test data or the ._ twins that macOS makes."""
-    for path in folder.rglob("*"):
-        is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-        if path.suffix.lower() in MODEL_SUFFIXES and not is_hidden and not path.is_dir():
-            yield path
 
 
 def _settings(table: object, root: Path) -> dict[str, Any]:

@@ -16,7 +16,6 @@ extern const Kernels kKernels{
     kLanes,
     kPanelVectors * kLanes,
     kWidestPanel * kLanes,
-
     kMostSparsePanels * kPanelWidth,
     kSparseDepth,
     gemm,

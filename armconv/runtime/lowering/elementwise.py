@@ -1,10 +1,9 @@
 """Lowering of element-wise layers, and of the normalisations that reduce to them."""
 
-import numpy as np
-
 from armconv import limits
 from armconv.graph import FLOAT32, Node
 from armconv.layers import BatchNorm, Binary, Cast, LocalResponseNorm, Select, Unary
+from armconv.layers.elementwise import saturated
 from armconv.program.steps import Apply, Elementwise, Function, Scalar, Target
 from armconv.program.views import View, merge_axes
 from armconv.runtime.lowering.emitter import Emitter, slabs
@@ -37,17 +36,10 @@ def lower_function(e: Emitter, layer: Unary | Binary, node: Node) -> None:
         x = next((x for x in node.inputs if x.shape == y.shape and x.data is None), node.inputs[0])
         emit_elementwise(e, e.read(x), _prefixed([e.link(node, x)], e.target(node)))
     elif isinstance(layer, Unary):
-        parameters = [e.constant(_in_type(value, node)) for value in (layer.alpha, layer.beta)]
+        parameters = [e.constant(saturated(value, node.inputs[0].dtype)) for value in (layer.alpha, layer.beta)]
         emit_scalar(e, Function[layer.op.upper()], [e.read(node.inputs[0]), *parameters], e.write(y))
     else:
         emit_scalar(e, Function[layer.op.upper()], [e.read(x) for x in node.inputs], e.write(y))
-
-
-def _in_type(value: float, node: Node) -> np.generic:
-    dtype = node.inputs[0].dtype
-    if dtype.kind in "iu":
-        value = min(max(value, np.iinfo(dtype).min), np.iinfo(dtype).max)
-    return dtype.type(value)  # type: ignore[no-any-return]
 
 
 @lowers(Select)
