@@ -3,14 +3,13 @@
 import numpy as np
 
 from armconv.graph import FLOAT32, Array, Node, Tensor
+from armconv.quantizer import pairing
 from armconv.quantizer.calibration import Statistics
 from armconv.quantizer.filters import filter_scales, nearest_filters, without_gains
 from armconv.quantizer.ranges import STEPS
 from armconv.quantizer.settings import Settings
 
 _LARGEST_WEIGHT = 127
-_LARGEST_QUICK_WEIGHT = 64
-"""Up to here AVX2 can multiply bytes without overflow; beyond, it must widen them first."""
 _FEWEST_QUICK_CHANNELS = 16
 _LARGEST_SUM = 2**30  # Half of what int32 holds, as rounding may enlarge the weights.
 
@@ -40,16 +39,19 @@ class Rounder:
         gains = self.gains.get(x, np.ones(reals.shape[-1] * inputs.groups, FLOAT32))
         aims, corrects = without_gains(reals, gains), self._settings.bias_correction
         is_quick = reals.shape[-1] >= _FEWEST_QUICK_CHANNELS and not self._settings.portable
-        largest = _LARGEST_QUICK_WEIGHT if is_quick else _LARGEST_WEIGHT
+        has_fours = is_quick and pairing.has_known_fours(aims)
+        largest = pairing.LARGEST_ANYWHERE if is_quick and not has_fours else _LARGEST_WEIGHT
         largest_sums = STEPS * np.abs(aims).reshape(len(aims), -1).sum(1, np.float64) + np.abs(offsets) / step
-        scales = filter_scales(aims, largest, largest_sums / _LARGEST_SUM)
+        least_scales = np.maximum(largest_sums / _LARGEST_SUM, pairing.least_scales(aims) if has_fours else 0)
+        scales = filter_scales(aims, largest, least_scales)
         if (key := (weights, scales.tobytes())) not in self._integers:
             is_shared = len(weights.uses) > 1
-            self._integers[key] = (
+            steps = (
                 nearest_filters(aims, scales, largest)
                 if is_shared
                 else inputs.rounded(aims, scales, largest, gains, is_centered=corrects)
             )
+            self._integers[key] = pairing.with_small_fours(steps) if has_fours else steps
         integers = self._integers[key]
         if corrects and (node, key[1]) not in self._shifts:
             errors = without_gains((integers.T * scales).T - aims, 1 / gains)

@@ -1,4 +1,4 @@
-// From sums or floats to bytes, with float arithmetic on the way.
+// Float arithmetic that starts from sums or ends in bytes.
 #pragma once
 
 #include "functions.h"
@@ -13,17 +13,13 @@ struct FloatRow {
   ALWAYS_INLINE explicit FloatRow(const float* x) {
     UNROLL for (int i = 0; i < kVectors; ++i) v[i] = load(x + i * kLanes);
   }
-};
 
-ALWAYS_INLINE Vector times_plus(Vector a, Vector b, float c) {
-#if defined(ARMCONV_AVX2)
-  return _mm256_fmadd_ps(a, b, splat(c));
-#elif defined(ARMCONV_NEON)
-  return vfmaq_f32(splat(c), a, b);
-#else
-  return a * b + c;
-#endif
-}
+  ALWAYS_INLINE FloatRow(const float* x, Index count) {
+    UNROLL for (int i = 0; i < kVectors; ++i, count -= kLanes) {
+      v[i] = count >= kLanes ? load(x + i * kLanes) : count > 0 ? Part{int(count)}.read(x + i * kLanes) : Vector{};
+    }
+  }
+};
 
 // Two rows of a panel. Each operation is done on all its vectors before the next begins, or else the CPU's queue fills
 // with the long chain of one.
@@ -49,68 +45,131 @@ struct TwoFloatRows {
   rows.then([&]([[maybe_unused]] Vector x, [[maybe_unused]] int i, [[maybe_unused]] int column) \
                 INLINED { return Vector(result); })
 
-// 1 + 2^x, within a part in ten thousand. That moves a SiLU by at most 2.3e-5, which a byte seldom shows.
+// 1 + 2^x, as in gates.h.
 ALWAYS_INLINE TwoFloatRows one_plus_power_of_two(TwoFloatRows rest) {
-  constexpr float kRounder = 0x1.8p23f + 127;  // Adding it leaves a biased exponent in the low bits.
   TwoFloatRows whole = rest, result = rest;
-  THEN(rest, clamp(x, -127.f, 128.f));
-  THEN(whole, rest.v[i] + kRounder);
-  THEN(result, whole.v[i] - kRounder);
+  THEN(rest, clamp(x, -kExponentBias, kExponentBias + 1));
+  THEN(whole, rest.v[i] + kExponentRounder);
+  THEN(result, whole.v[i] - kExponentRounder);
   THEN(rest, x - result.v[i]);
-  THEN(result, times_plus(splat(0.0550089f), rest.v[i], 0.242211f));
-  THEN(result, times_plus(x, rest.v[i], 0.6932829f));
-  THEN(result, times_plus(x, rest.v[i], 1.f));
-  THEN(result, times_plus(x, Vector(UnsignedBits(whole.v[i]) << 23), 1.f));
+  THEN(result, splat(kPowerOfTwo[0]));
+  UNROLL for (int term = 1; term < kPowerTerms; ++term)
+      THEN(result, times_plus(x, rest.v[i], splat(kPowerOfTwo[term])));
+  THEN(result, times_plus(x, Vector(UnsignedBits(whole.v[i]) << kFractionBits), splat(1)));
   return result;
 }
 
-// `to_steps` changes sums into steps of the result.
-template <class ToSteps>
-ALWAYS_INLINE void activate_with(const Sums& sums, const Narrowing& narrowing, ToSteps to_steps) {
-  const Narrower narrow(narrowing);
-  const Sums s = sums;
-  const int32_t* values = s.values;
-  for (Index row = 0; row < s.rows; row += 2, values += 2 * kPanel) {
+// 1 + exp(-x * scales), by the 16th power of a quartic. That moves a SiLU by at most 7e-6, which a byte seldom shows.
+ALWAYS_INLINE TwoFloatRows rough_one_over_sigmoid(TwoFloatRows line, const FloatRow& scales) {
+  TwoFloatRows result = line;
+  THEN(line, times_plus(x, scales.v[column] * 0.02806815f, splat(-0.46323204f)));
+  THEN(line, at_most(x, splat(0.1f)));  // Beyond, the quartic would rise again.
+  THEN(result, times_plus(line.v[i], line.v[i], splat(0.59605217f)));
+  THEN(line, times_plus(x, splat(-0.7246205f), splat(0.0072008083f)));
+  THEN(result, times_plus(x, x, line.v[i]));
+  UNROLL for (int squaring = 0; squaring < 3; ++squaring) THEN(result, x * x);
+  THEN(result, times_plus(x, x, splat(1)));
+  return result;
+}
+
+// Call finish(row, sums, prepare(sums)) on every two rows. Preparing runs ahead, so that it overlaps the divisions of
+// earlier rows.
+template <class Prepare, class Finish>
+ALWAYS_INLINE void for_row_pairs(const Sums& s, Prepare prepare, Finish finish) {
+  auto floats = [&](Index row) INLINED {
     TwoFloatRows t{};
-    THEN(t, to_float(read<Bits>(values + i * kLanes)));
-    to_steps(t);
-    Row steps[2];
-    UNROLL for (int i = 0; i < 2 * kVectors; ++i) steps[i / kVectors].v[i % kVectors] = round_half_even(t.v[i]);
-    const TwoRows bytes = narrow(steps[0], steps[1]);
-    write_bytes(s.y[row] + s.shift, bytes.first, s.columns);
-    if (row + 1 < s.rows) write_bytes(s.y[row + 1] + s.shift, bytes.second, s.columns);
+    THEN(t, to_float(read<Bits>(s.values + row * kPanel + i * kLanes)));
+    return t;
+  };
+  if constexpr (std::is_null_pointer_v<Prepare>) {
+    for (Index row = 0; row < s.rows; row += 2) finish(row, floats(row), TwoFloatRows{});
+  } else {
+    constexpr Index kLead = 4;
+    TwoFloatRows prepared[kLead / 2];
+    for (Index row = -kLead; row < s.rows; row += 2) {
+      TwoFloatRows& slot = prepared[size_t(row) % kLead / 2];
+      if (row >= 0) finish(row, floats(row), slot);
+      if (row + kLead < s.rows) slot = prepare(floats(row + kLead));
+    }
   }
 }
+
+#define CURVE(result) [&](TwoFloatRows& t, [[maybe_unused]] const TwoFloatRows& prepared) INLINED { THEN(t, result); }
+
+ALWAYS_INLINE Vector hard_sigmoid(Vector x, Vector slope) { return clamp(times_plus(x, slope, splat(0.5f)), 0.f, 1.f); }
 
 void activate(const Sums& sums, const Activation& activation, const ActivationPanel& panel) {
+  const Sums s = sums;
   const float alpha = activation.alpha, beta = activation.beta;
+  const bool fits = activation.fits_int32;
   const FloatRow scales(panel.scales), gains(panel.gains);
-  auto run = [&](auto to_steps) INLINED { activate_with(sums, activation.narrowing, to_steps); };
-  auto both = [&](int column) INLINED { return scales.v[column] * gains.v[column]; };
-  auto real = [&](auto curve) INLINED {
-    run([&](TwoFloatRows& t) INLINED { THEN(t, curve(x * scales.v[column]) * gains.v[column]); });
+  const Narrower narrow(activation.narrowing);
+  auto run = [&](auto prepare, auto to_steps) INLINED {
+    for_row_pairs(s, prepare, [&](Index row, TwoFloatRows t, const TwoFloatRows& prepared) INLINED {
+      to_steps(t, prepared);
+      Row steps[2];
+      UNROLL for (int i = 0; i < 2 * kVectors; ++i) steps[i / kVectors].v[i % kVectors] = round_half_even(t.v[i], fits);
+      const TwoRows bytes = narrow(steps[0], steps[1]);
+      write_bytes(s.y[row] + s.shift, bytes.first, s.columns);
+      if (row + 1 < s.rows) write_bytes(s.y[row + 1] + s.shift, bytes.second, s.columns);
+    });
   };
+  auto both = [&](int column) INLINED { return scales.v[column] * gains.v[column]; };
+  auto leaky = [&](Vector x) INLINED { return x < 0.f ? x * alpha : x; };
   switch (activation.curve) {
     case Activation::kClip:
-      return real([&](Vector x) INLINED { return clamp(x, alpha, beta); });
+      return run(nullptr, CURVE(clamp(x * scales.v[column], alpha, beta) * gains.v[column]));
     case Activation::kLeakyRelu:
-      return real([&](Vector x) INLINED { return x < 0.f ? x * alpha : x; });
+      return run(nullptr, CURVE(leaky(x * scales.v[column]) * gains.v[column]));
     case Activation::kGelu:
-      return real([](Vector x) INLINED { return gelu(x); });
+      return run(nullptr, CURVE(gelu(x * scales.v[column]) * gains.v[column]));
     case Activation::kHardSwish:
-      return run([&](TwoFloatRows& t) INLINED {
-        THEN(t, x * both(column) * clamp(times_plus(x, scales.v[column] / 6, 0.5f), 0.f, 1.f));
-      });
+      return run(nullptr, CURVE(x * both(column) * hard_sigmoid(x, scales.v[column] / 6)));
     case Activation::kSilu:
-      return run([&](TwoFloatRows& t) INLINED {
-        TwoFloatRows powers = t;
-        THEN(powers, x * (scales.v[column] * -1.44269504f));
-        const TwoFloatRows divisors = one_plus_power_of_two(powers);
-        THEN(t, x * both(column) / divisors.v[i]);
-      });
+      return run([&](const TwoFloatRows& t) INLINED { return rough_one_over_sigmoid(t, scales); },
+                 CURVE(x * both(column) / prepared.v[i]));
   }
 }
 
+void to_floats(const Sums& sums, const Dequantizing& how) {
+  const Sums s = sums;
+  const FloatRow scales(how.scales, s.columns), bias(how.bias, s.columns);
+  const float scale = how.scale;
+  auto real = [&](Vector x, int column, float times = 1)
+                  INLINED { return times_plus(x, scale * scales.v[column] * times, bias.v[column] * times); };
+  auto run = [&](auto prepare, auto curve) INLINED {
+    for_row_pairs(s, prepare, [&](Index row, TwoFloatRows t, const TwoFloatRows& prepared) INLINED {
+      curve(t, prepared);
+      auto target = [&](Index i) INLINED { return reinterpret_cast<float*>(s.y[row + i] + s.shift); };
+      if (__builtin_expect(s.columns == kPanel && row + 1 < s.rows, true)) {
+        float* const y[2]{target(0), target(1)};
+        UNROLL for (int i = 0; i < 2 * kVectors; ++i) store(y[i / kVectors] + i % kVectors * kLanes, t.v[i]);
+        return;
+      }
+      float whole[2][kPanel];
+      UNROLL for (int i = 0; i < 2 * kVectors; ++i) store(whole[i / kVectors] + i % kVectors * kLanes, t.v[i]);
+      const Index rows = smaller(2, s.rows - row);
+      NO_UNROLL for (Index i = 0; i < rows; ++i) {
+        for_vectors(s.columns,
+                    [&, y = target(i)](Index k, auto lanes) INLINED { lanes.write(y + k, load(whole[i] + k)); });
+      }
+    });
+  };
+  auto divisors = [&](TwoFloatRows t) INLINED {
+    THEN(t, real(x, column, -kLog2E));
+    return one_plus_power_of_two(t);
+  };
+  switch (how.curve) {
+    case Dequantizing::kNone:
+      return run(nullptr, CURVE(x * (scale * scales.v[column]) + bias.v[column]));
+    case Dequantizing::kHardSwish:
+      return run(nullptr, CURVE(real(x, column) * hard_sigmoid(real(x, column), splat(1.f / 6))));
+    case Dequantizing::kSilu:
+      return run(divisors, CURVE(real(x, column) / prepared.v[i]));
+  }
+}
+
+#undef CURVE
 #undef THEN
 
 void quantize_product(const ScaledRows& rows, const Narrowing& narrowing) {

@@ -17,6 +17,7 @@ extern constexpr IntegerProducts kIntegerProducts{
 extern const IntegerKernels kIntegerKernels{
     kIntegerProducts,
     widen,
+    pair_up,
     flip,
     only_if(kBuildsIntegerProducts, requantize),
     only_if(kBuildsIntegerProducts, to_floats),

@@ -50,10 +50,11 @@ struct Multiplier {
   Index element_bytes;  // Of both activations and weights.
   Index group, step;    // Runs are padded with zero weights to a multiple of `step`.
   bool takes_unsigned;  // Activations, that is.
-  bool pairs_quads;     // It adds four products in 16 bits, and needs weights within +-kPairedWeight.
+  bool pairs_quads;     // It adds two products in 16 bits, and four unless they are spilled.
 };
 
-constexpr int kPairedWeight = 64;
+// The most that weights of one sign may add up to, if their products with bytes are to fit 16 bits.
+constexpr int kPairedTotal = 128;
 
 // 8-bit integers of either kind are read as int8 after an exclusive or with `flip`.
 struct ByteFormat {
@@ -105,10 +106,18 @@ struct Activation {
   enum Curve { kClip, kLeakyRelu, kSilu, kHardSwish, kGelu } curve;
   float alpha, beta;
   Narrowing narrowing;
+  bool fits_int32;  // Whether the steps do, for any sums.
 };
 
 struct ActivationPanel {
   float scales[kPanel], gains[kPanel];
+};
+
+// y = curve(sums * (scale * scales) + bias).
+struct Dequantizing {
+  enum Curve { kNone, kSilu, kHardSwish } curve;
+  float scale;
+  const float *scales, *bias;
 };
 
 // steps = x * first * second, where all rows share their factors. There are at least kPanel columns.
@@ -150,15 +159,17 @@ struct Cells {
 // All that Arm's dot products and matrix products bear on.
 struct IntegerProducts {
   Multiplier words, bytes;
-  Multiplier depthwise;  // Column c reads element c of each tap, and `step` counts taps.
+  Multiplier depthwise;  // Column c reads channel c of each tap, which is `group` adjacent pixels.
   void (*multiply_blocks)(const BlockProduct&);
 };
 
 struct IntegerKernels : IntegerProducts {
   void (*widen)(const ByteRows&, ByteFormat);  // To int16, less the zero point.
+  // Likewise, with the value `distance` further on beside each, and `mask` on both. Null unless `depthwise` has groups.
+  void (*pair_up)(const ByteRows&, Index distance, uint32_t mask, ByteFormat);
   void (*flip)(const ByteRows&, uint8_t flip);
   void (*requantize)(const Sums&, Rule, const Factors&, const Narrowing&);
-  void (*to_floats)(const Sums&, float scale, const float* scales, const float* bias);
+  void (*to_floats)(const Sums&, const Dequantizing&);
   void (*activate)(const Sums&, const Activation&, const ActivationPanel&);
   void (*quantize_product)(const ScaledRows&, const Narrowing&);
 

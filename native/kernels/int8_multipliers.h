@@ -36,7 +36,7 @@ ALWAYS_INLINE void add_quads(Bits& sum, __m256i a, __m256i w) {
 #elif defined(ARMCONV_VNNI)  // What that instruction does, to test these kernels on CPUs without it.
   add_pairs(sum, a & _mm256_set1_epi16(255), _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8));
   add_pairs(sum, _mm256_srli_epi16(a, 8), _mm256_srai_epi16(w, 8));
-#else                        // Exact for weights within +-kPairedWeight.
+#else                        // Exact for pairs of weights within +-kPairedTotal.
   add_pairs(sum, _mm256_maddubs_epi16(a, w), _mm256_set1_epi16(1));
 #endif
 }
@@ -109,30 +109,16 @@ constexpr Multiplier kBytes = describe<PairedQuads>(
     [](const Products& p) { return p.panel->spills == kUnpaired ? multiply<Quads>(p) : multiply<PairedQuads>(p); });
 #endif
 
-// Two taps are interleaved, which leaves channels 0-3 and 8-11 in one vector and the rest in the other.
 struct Depthwise : Channelwise<Depthwise> {
-  static constexpr Index kStep = 2;
-  static constexpr int kRows = 5;
+  static constexpr Index kGroup = 2;
+  static constexpr int kRows = 6;
 
   template <int MR>
-  static ALWAYS_INLINE void reorder(Tile<MR, 2>& t) {
-    UNROLL for (auto& row : t.sums) {
-      const __m256i first = __m256i(row[0]), second = __m256i(row[1]);
-      row[0] = Bits(_mm256_permute2x128_si256(first, second, 0x20));
-      row[1] = Bits(_mm256_permute2x128_si256(first, second, 0x31));
-    }
-  }
-
-  template <int MR>
-  static ALWAYS_INLINE void step(Tile<MR, 2>& t, const Index* taps) {
-    const __m256i w0 = t.template weight<__m256i>(0), w1 = t.template weight<__m256i>(1);
-    const __m256i low = _mm256_unpacklo_epi16(w0, w1), high = _mm256_unpackhi_epi16(w0, w1);
-    const Index first = taps[0], second = taps[1];
+  static ALWAYS_INLINE void step(Tile<MR, 2>& t, Index tap) {
+    const __m256i w[2]{t.template weight<__m256i>(0), t.template weight<__m256i>(1)};
     UNROLL for (int m = 0; m < MR; ++m) {
-      __m256i a = read<__m256i>(t.a[m] + first), b = read<__m256i>(t.a[m] + second);
-      asm("" : "+v"(a), "+v"(b));  // Or each is loaded twice.
-      add_pairs(t.sums[m][0], _mm256_unpacklo_epi16(a, b), low);
-      add_pairs(t.sums[m][1], _mm256_unpackhi_epi16(a, b), high);
+      const std::byte* a = t.a[m] + tap;
+      UNROLL for (int v = 0; v < 2; ++v) add_pairs(t.sums[m][v], read<__m256i>(a + v * sizeof(__m256i)), w[v]);
     }
   }
 };
@@ -233,14 +219,13 @@ constexpr Multiplier kBytes{};
 #endif
 
 struct Depthwise : Channelwise<Depthwise> {
-  static constexpr Index kStep = 1;
   static constexpr int kRows = 6;
   using InOrder = ForLittleCore<Depthwise, InOrderDepthwise<Depthwise>>;
 
   template <int MR>
-  static ALWAYS_INLINE void step(Tile<MR, 4>& t, const Index* taps) {
+  static ALWAYS_INLINE void step(Tile<MR, 4>& t, Index tap) {
     const int16x8_t w[2]{t.template weight<int16x8_t>(0), t.template weight<int16x8_t>(1)};
-    Index offsets[2]{*taps, *taps + 16};
+    Index offsets[2]{tap, tap + 16};
 #if defined(__clang__)
     asm("" : "+r"(offsets[1]));  // Or it spends an addition on every row.
 #endif
@@ -279,15 +264,14 @@ struct Words : Dense<Words> {
 constexpr Multiplier kBytes{};
 
 struct Depthwise : Channelwise<Depthwise> {
-  static constexpr Index kStep = 1;
   static constexpr int kRows = 2;
 
   template <int MR, int NV>
-  static ALWAYS_INLINE void step(Tile<MR, NV>& t, const Index* taps) {
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index tap) {
     UNROLL for (int v = 0; v < NV; ++v) {
       const Bits w = widened(t.template weight<Shorts>(v));
       UNROLL for (int m = 0; m < MR; ++m) {
-        t.sums[m][v] = wrapping_add(t.sums[m][v], w * widened(read<Shorts>(t.a[m] + *taps + v * sizeof(Shorts))));
+        t.sums[m][v] = wrapping_add(t.sums[m][v], w * widened(read<Shorts>(t.a[m] + tap + v * sizeof(Shorts))));
       }
     }
   }

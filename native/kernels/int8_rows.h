@@ -31,17 +31,6 @@ void requantize(const Sums& sums, Rule rule, const Factors& factors, const Narro
   });
 }
 
-void to_floats(const Sums& sums, float scale, const float* scales, const float* bias) {
-  const Sums s = sums;
-  for_vectors(s.columns, [&](Index i, auto lanes) INLINED {
-    const Vector factor = scale * lanes.read(scales + i), added = lanes.read(bias + i);
-    for (Index row = 0; row < s.rows; ++row) {
-      lanes.write(reinterpret_cast<float*>(s.y[row] + s.shift) + i,
-                  to_float(read<Bits>(s.values + row * kPanel + i)) * factor + added);
-    }
-  });
-}
-
 // Call body(x, y) on whole vectors that cover each row, overlapping at its end, or on single bytes if it is too short.
 template <Index Width, Index Growth, class Body, class Single>
 ALWAYS_INLINE void convert_rows(const ByteRows& rows, Body body, Single single) {
@@ -83,6 +72,37 @@ void widen(const ByteRows& rows, ByteFormat format) {
   };
   format.flip ? convert(format.flip) : convert(0);
 }
+
+#if defined(ARMCONV_AVX2)
+void pair_up(const ByteRows& rows, Index distance, uint32_t mask, ByteFormat format) {
+  const __m256i flip = _mm256_set1_epi8(format.flip ^ 128), zero_point = _mm256_set1_epi16(format.zero_point + 128);
+  const __m256i spread =
+      _mm256_setr_epi16(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15) | _mm256_set1_epi16(-256);
+  auto put = [=](std::byte* y, __m256i pairs) INLINED {
+    write(y, _mm256_sub_epi16(_mm256_shuffle_epi8(pairs, spread), zero_point) & _mm256_set1_epi32(mask));
+  };
+  auto sixteen = [=](const std::byte* x, std::byte* y) INLINED {
+    auto bytes = [&](Index i) INLINED { return _mm256_broadcastsi128_si256(read<__m128i>(x + i)) ^ flip; };
+    const __m256i first = bytes(0), second = bytes(distance);
+    put(y, _mm256_unpacklo_epi8(first, second)), put(y + sizeof first, _mm256_unpackhi_epi8(first, second));
+  };
+  auto eight = [=](const std::byte* x, std::byte* y) INLINED {
+    auto bytes = [&](Index i) INLINED { return _mm256_set1_epi64x(read<int64_t>(x + i)); };
+    put(y, _mm256_unpacklo_epi8(bytes(0), bytes(distance)) ^ flip);
+  };
+  auto single = [=](const std::byte* x, std::byte* y) INLINED {
+    auto word = [&](Index i)
+                    INLINED { return uint16_t(int8_t(read<uint8_t>(x + i) ^ format.flip) - format.zero_point); };
+    write(y, (word(0) | uint32_t(word(distance)) << 16) & mask);
+  };
+  if (rows.count % 16) return convert_rows<8, 4>(rows, eight, single);
+  for (ByteRows r = rows; r.rows; --r.rows, r.x += r.x_stride, r.y += r.y_stride) {
+    for (Index i = 0; i < r.count; i += 16) sixteen(r.x + i, r.y + 4 * i);
+  }
+}
+#else
+constexpr std::nullptr_t pair_up = nullptr;
+#endif
 
 void flip(const ByteRows& rows, uint8_t flip) {
   convert_rows<kPanel, 1>(
@@ -155,15 +175,24 @@ void arithmetic(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* 
 }
 
 void quantize(const float* x, int8_t* y, Index count, float scale, bool half_away, const Narrowing& narrowing) {
-  auto compute = [=](const float* from) INLINED {
-    Row row;
-    UNROLL for (int v = 0; v < kVectors; ++v) {
-      const Vector steps = load(from + v * kLanes) / scale;
-      row.v[v] = half_away ? round_half_away(steps) : round_half_even(steps);
-    }
-    return row;
+  auto run = [&](auto to_steps) INLINED {
+    auto compute = [=](const float* from) INLINED {
+      Row row;
+      UNROLL for (int v = 0; v < kVectors; ++v) row.v[v] = to_steps(load(from + v * kLanes));
+      return row;
+    };
+    narrow_row(y, count, narrowing, compute, x);
   };
-  narrow_row(y, count, narrowing, compute, x);
+#if defined(ARMCONV_AVX2)
+  // The product with the reciprocal, corrected by its remainder, is the exact quotient (Brisebarre, Muller and Raina).
+  if (!half_away && scale > 0x1p-80f && scale < 0x1p80f) {
+    return run([limit = scale * 0x1p15f, divisor = splat(scale), inverse = splat(1 / scale)](Vector v) INLINED {
+      const Vector dividend = clamp(v, -limit, limit), guess = dividend * inverse;
+      return round_half_even(_mm256_fmadd_ps(_mm256_fnmadd_ps(guess, divisor, dividend), inverse, guess), true);
+    });
+  }
+#endif
+  run([=](Vector v) INLINED { return half_away ? round_half_away(v / scale) : round_half_even(v / scale); });
 }
 
 void round_blocks(const float* x, Index block, const BlockFormat& format, int8_t* rounded, RoundedChunk* chunks) {

@@ -46,6 +46,9 @@ struct Dense {
       for (const Index last = end - kLongBytes; k <= last; k += kLongBytes, t.weights += kLongBytes * kPanel) {
         __builtin_prefetch(reinterpret_cast<const void*>(t.ahead += t.ahead_step), 0, 2);
         Self::template step<Self::kLongStep>(t, k);
+#if defined(ARMCONV_AVX2)
+        asm("" : "+r"(k), "+r"(t.weights));  // Or the compiler works out their final values, at length.
+#endif
       }
       NO_UNROLL for (; Self::kLongStep > 1 && k < end; k += kBytes, t.weights += kBytes * kPanel) {
         Self::template step<1>(t, k);
@@ -54,25 +57,48 @@ struct Dense {
   }
 };
 
-// Likewise for depthwise convolutions, where `step` takes kStep taps.
+// Likewise for depthwise convolutions, where `step` takes one tap.
 template <class Self>
 struct Channelwise : Dense<Self> {
-  static constexpr Index kElementBytes = 2, kGroup = 1;
+  static constexpr Index kElementBytes = 2, kGroup = 1, kStep = 1;
   static constexpr bool kHasHalves = false, kShiftsRows = true;
 
   template <int MR, int NV>
   static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
     const Index *tap = p.taps, *end = tap + p.tap_count;
     auto step = [&]() INLINED {
-      Self::step(t, tap);
-      t.weights += Self::kStep * Self::kElementBytes * kPanel, tap += Self::kStep;
+      if (Self::kGroup > 1) __builtin_prefetch(t.weights + 2 * p.panel_bytes);
+      Self::step(t, *tap++);
+      t.weights += Self::kGroup * Self::kElementBytes * kPanel;
     };
-    if (Self::kStep == 1 && MR == Self::kRows && p.tap_count == 9) {
+    constexpr int kCommonTaps = Self::kGroup == 1 ? 9 : 6;  // Of a 3x3 window.
+    if (MR == Self::kRows && p.tap_count == kCommonTaps) {
       asm volatile("" : "+r"(tap));  // Or the first tap's loads are hoisted above the branch, and spill.
-      UNROLL for (int i = 0; i < 9; ++i) step();
+      UNROLL for (int i = 0; i < kCommonTaps; ++i) step();
     } else {
       do step();
       while (tap != end);
+    }
+  }
+};
+
+// The same for a single run without spills, as most pointwise layers have. x86 has too few registers for the outer
+// loops.
+template <class Way>
+struct SingleRun : Way {
+  template <int MR, int NV>
+  static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
+    constexpr Index kBytes = Way::kStep * Way::kElementBytes, kLongBytes = Way::kLongStep * kBytes;
+    Index k = p.shift;
+    const Index end = k + p.run;
+    NO_UNROLL for (; (end - k) & (kLongBytes - 1); k += kBytes, t.weights += kBytes * kPanel) {
+      Way::template step<1>(t, k);
+      asm("" : "+r"(k), "+r"(t.weights));
+    }
+    NO_UNROLL for (; k != end; k += kLongBytes, t.weights += kLongBytes * kPanel) {
+      __builtin_prefetch(reinterpret_cast<const void*>(t.ahead += t.ahead_step), 0, 2);
+      Way::template step<Way::kLongStep>(t, k);
+      asm("" : "+r"(k), "+r"(t.weights), "+r"(t.ahead));
     }
   }
 };
@@ -139,6 +165,14 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
 template <class M, int NV>
 ALWAYS_INLINE Index run_whole_tiles(const Products& p, const int32_t* start) {
   const Index whole = unsigned(p.rows) / M::kRows;
+#if defined(ARMCONV_AVX2)
+  if constexpr (!M::kShiftsRows) {
+    if (whole && p.tap_count == 1 && !*p.taps && p.panel->spills <= 0) {
+      run_tiles<SingleRun<M>, M::kRows, NV>(p, start, 0, whole);
+      return p.rows - whole * M::kRows;
+    }
+  }
+#endif
   if (whole) run_tiles<M, M::kRows, NV>(p, start, 0, whole);
   return p.rows - whole * M::kRows;
 }

@@ -45,6 +45,8 @@ struct TwoRows {
   Bytes first, second;
 };
 
+ALWAYS_INLINE bool only_saturates(const Narrowing& n) { return n.low == INT8_MIN && n.high == INT8_MAX && !n.flip; }
+
 #if defined(ARMCONV_AVX2)
 
 // The odd lanes, where a widening multiplication reads them.
@@ -59,7 +61,9 @@ ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) {
 }
 
 // Here and below, values past +-2^15 need only stay so, and a NaN is low.
-ALWAYS_INLINE Bits round_half_even(Vector x) { return Bits(_mm256_cvtps_epi32(at_most(x, splat(0x1p15f)))); }
+ALWAYS_INLINE Bits round_half_even(Vector x, bool fits_int32 = false) {
+  return Bits(_mm256_cvtps_epi32(fits_int32 ? x : at_most(x, splat(0x1p15f))));
+}
 
 ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
   const __m128i flipped = __m128i(x ^ int8_t(format.flip));
@@ -73,25 +77,28 @@ class Narrower {
       : zero_point_(_mm256_set1_epi16(n.zero_point)),
         low_(_mm256_set1_epi8(n.low)),
         high_(_mm256_set1_epi8(n.high)),
-        flip_(_mm256_set1_epi8(n.flip)) {}
+        flip_(_mm256_set1_epi8(n.flip)),
+        is_plain_(only_saturates(n)) {}
 
   ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
     auto words = [&](const Row& row) INLINED {
       return _mm256_adds_epi16(_mm256_packs_epi32(__m256i(row.v[0]), __m256i(row.v[1])), zero_point_);
     };
-    __m256i y = _mm256_min_epi8(_mm256_max_epi8(_mm256_packs_epi16(words(first), words(second)), low_), high_) ^ flip_;
+    __m256i y = _mm256_packs_epi16(words(first), words(second));
+    if (!is_plain_) y = _mm256_min_epi8(_mm256_max_epi8(y, low_), high_) ^ flip_;
     const __m128i front = _mm256_castsi256_si128(y), back = _mm256_extracti128_si256(y, 1);
     return {Bytes(_mm_unpacklo_epi32(front, back)), Bytes(_mm_unpackhi_epi32(front, back))};
   }
 
  private:
   __m256i zero_point_, low_, high_, flip_;
+  bool is_plain_;
 };
 
 #elif defined(ARMCONV_NEON)
 
 ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) { return vqrdmulhq_s32(x, fraction); }
-ALWAYS_INLINE Bits round_half_even(Vector x) { return vcvtnq_s32_f32(vmaxnmq_f32(x, splat(-0x1p15f))); }
+ALWAYS_INLINE Bits round_half_even(Vector x, bool = false) { return vcvtnq_s32_f32(vmaxnmq_f32(x, splat(-0x1p15f))); }
 
 ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
   const int8x16_t flipped = x ^ int8_t(format.flip), zero = vdupq_n_s8(format.zero_point);
@@ -101,14 +108,13 @@ ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
 
 class Narrower {
  public:
-  explicit Narrower(const Narrowing& n) : n_(n), is_plain_(n.low == INT8_MIN && n.high == INT8_MAX && !n.flip) {}
+  explicit Narrower(const Narrowing& n) : n_(n), is_plain_(only_saturates(n)) {}
 
   ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
     const TwoRows rows{saturate(first), saturate(second)};
     return is_plain_ ? rows : TwoRows{limit(rows.first), limit(rows.second)};
   }
 
-  // Whether saturation is all that it takes.
   ALWAYS_INLINE bool is_plain() const { return is_plain_; }
 
   ALWAYS_INLINE Bytes saturate(const Row& row) const {
@@ -134,7 +140,7 @@ ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) {
   return x;
 }
 
-ALWAYS_INLINE Bits round_half_even(Vector x) {
+ALWAYS_INLINE Bits round_half_even(Vector x, bool = false) {
   const Vector rounder = splat(0x1.8p23f);  // Adding it leaves the nearest integer in the low bits.
   return Bits(at_most(x > -0x1p15f ? x : splat(-0x1p15f), splat(0x1p15f)) + rounder) - Bits(rounder);
 }

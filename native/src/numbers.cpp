@@ -174,8 +174,8 @@ double evaluate(Function function, double a, double b, double c) {
     case Function::kSilu:        return a * sigmoid(a);
     case Function::kHardSwish:   return a * clip(a / 6 + 0.5, 0, 1);
     case Function::kSoftplus:    return std::max(a, 0.0) + std::log1p(std::exp(-std::fabs(a)));
-    case Function::kGelu:        return 0.5 * a * std::erfc(-a * M_SQRT1_2);
-    case Function::kGeluTanh:    return a * sigmoid(M_2_SQRTPI * M_SQRT2 * (a + 0.044715 * a * a * a));
+    case Function::kGelu:        return 0.5 * a * std::erfc(-a * 0.7071067811865476);
+    case Function::kGeluTanh:    return a * sigmoid(1.5957691216057308 * (a + 0.044715 * a * a * a));
     case Function::kSquare:      return a * a;
     case Function::kAdd:         return a + b;
     case Function::kSub:         return a - b;

@@ -26,12 +26,18 @@ from armconv.layers import (
     Unary,
     Window,
 )
+from armconv.quantizer.pairing import with_small_fours
 from tests.native.cases import pick, sizes
 
 BYTES = [np.dtype(np.int8), np.dtype(np.uint8)]
 INT16 = np.dtype(np.int16)
 ROUNDINGS = ["double", "double", "double", "half_even", "half_even", "half_away", "q15"]
 STRAIGHT_CURVES = [(), (RELU,), (Unary("clip", -1.0, 6.0),), (Unary("leaky_relu", 0.1),)]
+
+
+def _with_opposite_neighbours(weights):
+    """AVX2 can then add two products in 16 bits, but not four."""
+    return np.where(np.arange(weights.shape[-1]) % 2, np.maximum(weights, ~weights), np.minimum(weights, ~weights))
 
 
 class Maker:
@@ -106,6 +112,8 @@ class Maker:
         scales = self.pick(self.rng.uniform(0.002, 0.01, count), 2.0 ** self.rng.integers(-9, -6, count))
         quant = Quantization.of(scales, zero_points, 0 if count > 1 else None)
         values = self.integers(shape, low, high).astype(dtype)
+        if low == -128:
+            values = self.pick(values, with_small_fours(values), _with_opposite_neighbours(values))
         weights = self.g.constant(values, quant=quant) if self.rng.random() < 0.9 else self.input(values, quant)
         limit = self.pick(1000, 1000, 1000, 2**31 - 1)
         bias = self.rng.integers(-limit, limit, filters).astype(np.int64 if x.dtype == INT16 else np.int32)
@@ -137,7 +145,8 @@ def square_convolution(m):
 
 
 def depthwise(m):
-    window, channels = m.pick(m.window(), Window.of((3, 3), padding="same_upper")), m.pick(1, 8, 16, 35, 96)
+    window, channels = m.pick(m.window(), Window.of((3, 3), padding="same_upper")), m.pick(1, 8, 16, 35, 96, 171)
+    window = m.pick(window, window, replace(window, strides=(1, 3), dilations=(1, m.pick(1, 3))))
     x = m.quantized(m.pick(1, 2), *sizes(m.rng, 2, 1, 14), channels)
     return [m.weighted(Conv(window, channels), x, channels * m.pick(1, 1, 1, 2), window.kernel, channels)]
 
@@ -201,6 +210,15 @@ def conversions(m):
     return [y, m.g.add(Dequantize(), y)]
 
 
+def near_ties(m):
+    """Any other way to divide would show here."""
+    dtype = m.pick(*BYTES)
+    quant = m.quant(dtype, m.rng.uniform(1, 2) * m.pick(1e-30, 1e-3, 1, 1e30))
+    ties = np.float32(np.arange(-255.5, 256) * quant.scale)
+    values = np.stack([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+    return [m.g.add(Quantize(dtype, quant), m.input(values))]
+
+
 def _rounded(m, y, scale):
     """Scales and gains are powers of two, so that it is all the same in which order they multiply."""
     dtype, gains = m.pick(*BYTES), (2.0 ** m.rng.integers(0, 3, y.shape[-1])).astype(np.float32)
@@ -208,7 +226,7 @@ def _rounded(m, y, scale):
     return m.g.add(Quantize(dtype, quant), m.pick(y, *[m.g.binary("mul", y, gains)] * 2))
 
 
-def activated(m, curves=STRAIGHT_CURVES):
+def float_result(m, curves):
     window, channels, activations = m.window(), m.pick(3, 16, 24, 35), m.pick(*curves)
     groups = m.pick(1, 1, channels)
     layer = m.pick(Conv, Conv, Conv, ConvTranspose)(window, groups, activations=activations)
@@ -219,7 +237,11 @@ def activated(m, curves=STRAIGHT_CURVES):
     scales = m.rng.uniform(0.01, 0.03, len(values)) / np.sqrt(values[0].size)
     weights = m.g.constant(values, quant=Quantization.of(scales, 0, 0))
     bias = m.g.constant(m.rng.integers(-1000, 1000, len(values)).astype(np.int32))
-    return [_rounded(m, m.g.add(QuantizedWeighted(layer, "float"), x, weights, bias), 0.05)]
+    return m.g.add(QuantizedWeighted(layer, "float"), x, weights, bias)
+
+
+def activated(m, curves=STRAIGHT_CURVES, step=0.05):
+    return [_rounded(m, float_result(m, curves), step)]
 
 
 def gated(m):
@@ -246,6 +268,7 @@ CASES = [
     conversions,
     activated,
     gated,
+    near_ties,
 ]
 
 

@@ -11,7 +11,7 @@ from armconv.layers import Unary
 from armconv.program.integer_steps import Activated, ProductToBytes
 from armconv.runtime import Network, deploy
 from tests.emulation.cpus import on
-from tests.native.int8_cases import CASES, Maker, activated, gated, generated
+from tests.native.int8_cases import CASES, Maker, activated, float_result, gated, generated
 from tests.support import evaluate
 
 ARM_LEVELS = ["generic", "neon", "dotprod", "i8mm"]
@@ -64,13 +64,18 @@ def test_rounding_joins_the_step_before_it():
 @cache
 def smooth_activations():
     m, curves = Maker(0), [(Unary(op),) for op in ("silu", "hard_swish", "gelu")]
-    graph = m.g.finish({f"y{i}": activated(m, curves)[0] for i in range(30)})
+    results = [activated(m, curves)[0] for _ in range(30)] + [float_result(m, curves) for _ in range(20)]
+    results += [activated(m, curves[1:2], step=1e-12)[0] for _ in range(3)]  # Their steps overflow int32.
+    graph = m.g.finish({f"y{i}": y for i, y in enumerate(results)})
     return deploy(graph), m.inputs, evaluate(graph, m.inputs)
 
 
 def assert_only_ties_differ(network):
     _, inputs, expected = smooth_activations()
-    errors = np.hstack([(got.astype(int) - expected[name]).ravel() for name, got in network.run(inputs).items()])
+    results = network.run(inputs)
+    for name in [name for name, got in results.items() if got.dtype.kind == "f"]:
+        np.testing.assert_allclose(results.pop(name), expected[name], rtol=2e-5, atol=1e-6)
+    errors = np.hstack([(got.astype(int) - expected[name]).ravel() for name, got in results.items()])
     assert np.abs(errors).max() <= 1
     assert np.mean(errors != 0) < 1e-3
 

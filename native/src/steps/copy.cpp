@@ -4,6 +4,10 @@
 
 #include "step.h"
 
+#if defined(__SSE2__)
+#include <xmmintrin.h>
+#endif
+
 namespace armconv {
 namespace {
 
@@ -82,6 +86,23 @@ void interleave_three(Strided from, Strided to, Index rows) {
     T planes[3][kGroup], pixels[3 * kGroup];
     for (Index plane = 0; plane < 3; ++plane)
       std::memcpy(planes[plane], x + plane * from.column + first, sizeof *planes);
+#if defined(__SSE2__)  // Compilers find no quick way by themselves.
+    if constexpr (sizeof(T) == 4) {
+      for (Index i = 0; i < kGroup; i += 4) {
+        auto plane = [&](Index index) {
+          return _mm_loadu_ps(reinterpret_cast<const float*>(x + index * from.column + first + i));
+        };
+        auto out = [&](Index index, __m128 v) {
+          _mm_storeu_ps(reinterpret_cast<float*>(y + 3 * (first + i) + 4 * index), v);
+        };
+        const __m128 a = plane(0), b = plane(1), c = plane(2);
+        const __m128 ab = _mm_shuffle_ps(a, b, 0x88), bc = _mm_shuffle_ps(b, c, 0xdd), ca = _mm_shuffle_ps(c, a, 0xd8);
+        out(0, _mm_shuffle_ps(ab, ca, 0x88)), out(1, _mm_shuffle_ps(bc, ab, 0xd8)),
+            out(2, _mm_shuffle_ps(ca, bc, 0xdd));
+      }
+      return;
+    }
+#endif
     for (Index i = 0; i < kGroup; ++i)
       pixels[3 * i] = planes[0][i], pixels[3 * i + 1] = planes[1][i], pixels[3 * i + 2] = planes[2][i];
     std::memcpy(y + 3 * first, pixels, sizeof pixels);

@@ -1,6 +1,8 @@
 // Float arithmetic that ends in bytes.
 #include "steps/int8_activations.h"
 
+#include <cmath>
+
 #include "cpu.h"
 #include "steps/int8_formats.h"
 
@@ -22,7 +24,8 @@ Activation::Curve curve_of(Function function) {
 
 Activator::Activator(const schema::Activated& result, const Setup& setup, Index channels, Index groups)
     : activation{curve_of(result.function), float(result.alpha), float(result.beta),
-                 narrowing_to(result.view.type, result.zero_point)} {
+                 narrowing_to(result.view.type, result.zero_point),
+                 result.function != Function::kClip && result.function != Function::kLeakyRelu} {
   auto per_channel = [&](const schema::View& view) {
     const Tensor t = setup.source(view, 1, DataType::kFloat32);
     require(t.constant && t.shape[0] == channels && t.has_dense_rows(), "the scales or gains do not fit the result");
@@ -35,6 +38,7 @@ Activator::Activator(const schema::Activated& result, const Setup& setup, Index 
     ActivationPanel& panel = panels[channel / filters * in_group + channel % filters / kPanel];
     const Index lane = channel % filters % kPanel;
     panel.scales[lane] = scales[channel], panel.gains[lane] = gains[channel];
+    activation.fits_int32 &= std::fabs(scales[channel] * gains[channel]) < 0.99f;  // The other curves only shrink.
   }
 }
 

@@ -5,6 +5,7 @@
 #include "cpu.h"
 #include "steps/int8_activations.h"
 #include "steps/int8_formats.h"
+#include "steps/int8_staging.h"
 #include "steps/int8_winograd.h"
 
 namespace armconv {
@@ -18,6 +19,7 @@ class ByteConvolution : public IntegerConvolution {
         flip_(byte_format(x.type, 0).flip),
         is_depthwise_(depth_ == 1 && groups_ == y.shape[3]),
         rows_are_runs_(!is_depthwise_ && groups_ == 1 && horizontal.dilation == 1),
+        window_(vertical, horizontal, is_depthwise_ ? kernels_.depthwise.group : 1),
         panels_(lay_out(setup)) {
     require(x.has_dense_rows() && y.has_dense_rows(), "a convolution's rows are not dense");
     kernel = std::string(is_depthwise_                 ? "depthwise"
@@ -40,17 +42,24 @@ class ByteConvolution : public IntegerConvolution {
   // Rows of sums that stay in the first-level cache, with their pixels, while all panels pass.
   static constexpr Index kChunkBytes = 14 << 10, kChunkUnit = 60, kLongestChunk = 4 * kChunkUnit;
 
+  // Pairs of pixels are staged for this many panels at a time. An odd number spreads them over all the cache's sets.
+  static constexpr Index kSlice = 5;
+
   IntegerPanels lay_out(Setup& setup) const {
     byte_format(filters_.weights.type, 0);  // Refuses weights that are not bytes.
     const Index taps = vertical.kernel * horizontal.kernel;
-    if (is_depthwise_) return {kernels_.depthwise, filters_, 1, taps, 1};
-    const int low = kernels_.bytes.pairs_quads ? -kPairedWeight : INT8_MIN, high = std::min(-low, INT8_MAX);
-    const bool takes_bytes = kernels_.bytes.run && filters_.is_constant() &&
-                             setup.once([&] { return filters_.lie_within(low, high, setup.constants_only()); });
+    if (is_depthwise_) {
+      const Index run = vertical.kernel * window_.cells.size() * window_.group;
+      return {kernels_.depthwise, filters_, 1, run, 1, window_.phases, window_.places.data()};
+    }
+    const Index runs = rows_are_runs_ ? vertical.kernel : taps, run = filters_.values() / runs;
+    const bool takes_bytes = kernels_.bytes.run && filters_.is_constant() && setup.once([&] {
+      return filters_.lie_within(INT8_MIN, INT8_MAX, setup.constants_only()) &&
+             (!kernels_.bytes.pairs_quads || filters_.have_small_pairs(run, setup.constants_only()));
+    });
     if (suits_winograd(takes_bytes, setup))
       return {kernels_.words, filters_, 1, depth_, 1, IntegerWinograd::kFrequencies};
-    const Index runs = rows_are_runs_ ? vertical.kernel : taps;
-    return {takes_bytes ? kernels_.bytes : kernels_.words, filters_, groups_, filters_.values() / runs, runs};
+    return {takes_bytes ? kernels_.bytes : kernels_.words, filters_, groups_, run, runs};
   }
 
   // It beats products of words, and those of paired quads if the transforms are spread over enough channels.
@@ -65,7 +74,7 @@ class ByteConvolution : public IntegerConvolution {
            });
   }
 
-  bool is_winograd() const { return panels_.frequencies > 1; }
+  bool is_winograd() const { return !is_depthwise_ && panels_.variants > 1; }
 
   void prepare_result(const schema::Requantized& result, const Setup& setup) {
     requantizer_.emplace(result, setup, y.shape[3], panels_.groups);
@@ -77,8 +86,15 @@ class ByteConvolution : public IntegerConvolution {
       require(!rank || (t.shape[0] == y.shape[3] && t.has_dense_rows()), "the scales or biases do not fit the result");
       return t;
     };
+    schema::Target target = result.target;
+    const Function first =
+        target.epilogue.empty() || target.epilogue[0].operand ? Function::kIdentity : target.epilogue[0].function;
+    const auto curve = first == Function::kSilu        ? Dequantizing::kSilu
+                       : first == Function::kHardSwish ? Dequantizing::kHardSwish
+                                                       : Dequantizing::kNone;
+    if (curve != Dequantizing::kNone) target.epilogue.erase(target.epilogue.begin());
     floats_ = {
-        {result.target, setup, false}, floats(result.scale, 0), floats(result.scales, 1), floats(result.bias, 1)};
+        {target, setup, false}, curve, floats(result.scale, 0), floats(result.scales, 1), floats(result.bias, 1)};
   }
 
   void prepare_result(const schema::Activated& result, const Setup& setup) {
@@ -91,29 +107,32 @@ class ByteConvolution : public IntegerConvolution {
 
   void prepare_weights(Setup& setup) {
     channel_parts = panels_.groups * panels_.panels_in_group;
-    const Index bytes = checked_product(channel_parts, panels_.frequencies, panels_.panel_bytes);
+    const Index bytes = checked_product(channel_parts, panels_.variants, panels_.panel_bytes);
     weight_bytes = bytes;
+    const Index room = filters_.values() + panels_.run;
     if (!filters_.is_constant()) {
-      repacked_ = setup.reserve_shared<std::byte>(bytes), filter_ = setup.reserve_shared<int16_t>(filters_.values());
+      repacked_ = setup.reserve_shared<std::byte>(bytes), filter_ = setup.reserve_shared<int16_t>(room);
       return;
     }
-    packed_ = setup.pack({'i', intptr_t(&panels_.multiplier), panels_.groups, panels_.runs, panels_.frequencies},
-                         {&filters_.weights, &filters_.zero_points, &filters_.bias}, bytes,
-                         [&](const Frame& frame, std::byte* memory) {
-                           panels_.pack(frame, memory, std::vector<int16_t>(filters_.values() + depth_).data());
-                         });
+    const Index spacing = window_.group > 1 ? horizontal.dilation : 0;
+    packed_ = setup.pack(
+        {'i', intptr_t(&panels_.multiplier), panels_.groups, panels_.runs, panels_.variants, spacing},
+        {&filters_.weights, &filters_.zero_points, &filters_.bias}, bytes,
+        [&](const Frame& frame, std::byte* memory) { panels_.pack(frame, memory, std::vector<int16_t>(room).data()); });
   }
 
   void plan_blocks(Setup& setup) {
     const Multiplier& multiplier = panels_.multiplier;
-    is_staged_ = is_padded() || element_ == 2 || multiplier.takes_unsigned != bool(flip_) ||
-                 panels_.run != panels_.padded_run || (panels_.run != depth_ && x.strides[2] != x.shape[3]);
+    const bool is_staged = is_padded() || element_ == 2 || multiplier.takes_unsigned != bool(flip_) ||
+                           panels_.run != panels_.padded_run || (panels_.run != depth_ && x.strides[2] != x.shape[3]);
     work = Step::multiply_adds * (is_depthwise_ ? 1.5 : 0.5) + (y.size() + x.size()) * kElementWork + weight_bytes * 2;
 
-    const double pixel_bytes = double(x.shape[3]) * element_ * vertical.stride * horizontal.stride;
+    slice_ = window_.group > 1 && channel_parts > kSlice + 1 ? kSlice : channel_parts;
+    const Index channels = is_depthwise_ ? std::min(slice_ * kPanel, x.shape[3]) : x.shape[3];
+    const double pixel_bytes = double(channels) * element_ * vertical.stride * horizontal.stride;
     const bool has_large_weights = weight_bytes > kBlockBytes;
-    size_blocks(
-        Index(std::clamp<double>(kBlockBytes / (has_large_weights ? 1 : 2) / pixel_bytes, kChunkUnit + 4, 2048)));
+    const Index block_bytes = kBlockBytes / (has_large_weights ? 1 : 2);
+    size_blocks(Index(std::clamp<double>(block_bytes / pixel_bytes, kChunkUnit + 4, 2048)));
     const Index pixels = block_rows * block_columns, area = granule * granule;
     const Index units =
         weight_bytes > kChunkBytes && !is_depthwise_ ? 4 : Index(kChunkBytes / pixel_bytes) / kChunkUnit;
@@ -122,19 +141,16 @@ class ByteConvolution : public IntegerConvolution {
     a_ = setup.reserve_scratch<const std::byte*>(pixels + 1), c_ = setup.reserve_scratch<std::byte*>(pixels);
     sums_ = setup.reserve_scratch<int32_t>((area * longest_chunk() + 1) * kPanel);
 
-    row_stride_ = x.strides[1], pixel_stride_ = x.strides[2];
-    if (is_staged_) {  // Kernels may read a little past the last pixel, against weights of zero.
-      pixel_stride_ = x.shape[3] * element_;
-      row_stride_ = checked_product(horizontal.reads({0, block_columns}).size(), pixel_stride_);
-      staged_ = setup.reserve_scratch<std::byte>(checked_product(vertical.reads({0, block_rows}).size(), row_stride_) +
-                                                 kCacheLine);
+    row_stride_ = x.strides[1], cell_stride_ = x.strides[2];
+    if (is_staged) {
+      staging_.emplace(static_cast<const Sliding&>(*this), multiplier, channels, window_.group, setup);
+      row_stride_ = staging_->row_stride, cell_stride_ = staging_->cell_stride;
     }
     for (Index i = 0; i < (is_winograd() ? 1 : vertical.kernel); ++i) {
-      for (Index j = 0; j < (rows_are_runs_ ? 1 : horizontal.kernel); ++j) {
-        taps_.push_back(i * vertical.dilation * row_stride_ + j * horizontal.dilation * pixel_stride_);
+      for (size_t j = 0; j < (rows_are_runs_ ? 1 : window_.cells.size()); ++j) {
+        taps_.push_back(i * vertical.dilation * row_stride_ + window_.cells[j] * cell_stride_);
       }
     }
-    if (is_depthwise_) taps_.resize(panels_.padded_run, taps_.back());
   }
 
   // A chunk takes up a short remainder.
@@ -150,42 +166,56 @@ class ByteConvolution : public IntegerConvolution {
   }
 
   void compute(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format) const {
-    // Words are staged less their zero point. Bytes keep it, and the kernel takes it off through the weights' totals.
-    const int32_t zero_point = element_ == 2 ? 0 : format.zero_point + (panels_.multiplier.takes_unsigned ? 128 : 0);
     const Range own = share(channel_parts, block.part, block.parts);
-    const Index pixels = point_at_pixels(frame, scratch, block, format, zero_point, own);
-    const std::byte* packed = packed_ ? packed_ : repacked_.in(frame.shared);
+    Index ends[2];
+    for (Index first = own.begin; first < own.end; first += slice_) {
+      const Range panels{first, std::min(first + slice_, own.end)};
+      const std::byte* source = locate_pixels(frame, scratch, block, format, panels);
+      for (Index phase = 0, begin = 0; phase < window_.phases; begin = ends[phase++]) {
+        if (first == own.begin) {
+          ends[phase] = winograd_ ? point_at_tiles(frame, scratch, block, source)
+                                  : point_at_pixels(frame, scratch, block, source, phase, begin);
+        }
+        multiply(frame, scratch, format, {begin, ends[phase]}, panels, phase);
+      }
+    }
+    if (floats_) {
+      auto channel_of = [&](Index panel) {
+        return panel / panels_.panels_in_group * panels_.filters_in_group + panel % panels_.panels_in_group * kPanel;
+      };
+      const Image output = Image::of(frame, y, block.batch);
+      floats_->epilogue.finish(frame,
+                               {block.batch, block.rows, block.columns, {channel_of(own.begin), channel_of(own.end)}},
+                               output, output);
+    }
+  }
+
+  // `pixels` are entries of the tables.
+  void multiply(const Frame& frame, std::byte* scratch, ByteFormat format, Range pixels, Range panels,
+                Index phase) const {
+    const std::byte* packed = (packed_ ? packed_ : repacked_.in(frame.shared)) + phase * panels_.panel_bytes;
     const Index filters = panels_.filters_in_group, y_element = element_bytes(y.type);
-    Products products{nullptr,
-                      0,
-                      0,
-                      taps_.data(),
-                      Index(taps_.size()),
-                      panels_.padded_run * element_,
-                      nullptr,
-                      panels_.panel_bytes,
-                      0,
-                      zero_point,
-                      sums_.in(scratch),
-                      current_pipeline(),
-                      nullptr};
+    Products products{};
+    products.taps = taps_.data(), products.tap_count = taps_.size(), products.run = panels_.padded_run * element_;
+    products.panel_bytes = panels_.panel_bytes, products.sums = sums_.in(scratch),
+    products.pipeline = current_pipeline();
+    products.zero_point = staging_ ? staging_->zero_point(format) : format.zero_point + (format.flip ? 128 : 0);
     Requantizing result{};
     if (requantizer_ && !winograd_) {
       result.rule = requantizer_->rule, result.narrowing = &requantizer_->narrowing, products.result = &result;
     }
-    const Index first_group = own.begin / panels_.panels_in_group;
-    const Index first_column = own.begin % panels_.panels_in_group * kPanel;
+    const Index first_group = panels.begin / panels_.panels_in_group;
+    const Index first_column = panels.begin % panels_.panels_in_group * kPanel;
     const Index area = granule * granule;
-    Index channel = 0;
-    for (Index pixel = 0; pixel < pixels; pixel += products.rows) {
+    for (Index pixel = pixels.begin; pixel < pixels.end; pixel += products.rows) {
       products.a = a_.in(scratch) + pixel;
-      products.rows = pixels - pixel > longest_chunk() ? chunk_ : pixels - pixel;
+      products.rows = pixels.end - pixel > longest_chunk() ? chunk_ : pixels.end - pixel;
       if (winograd_) winograd_->transform_input(scratch, products.a, products.rows, row_stride_);
-      for (Index panel = own.begin, group = first_group, column = first_column; panel < own.end; ++panel) {
-        products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.frequencies * panels_.panel_bytes);
+      for (Index panel = panels.begin, group = first_group, column = first_column; panel < panels.end; ++panel) {
+        products.panel = reinterpret_cast<const PanelHead*>(packed + panel * panels_.variants * panels_.panel_bytes);
         products.columns = std::min(kPanel, filters - column);
-        products.shift = (is_depthwise_ ? column : group * depth_) * element_;
-        channel = group * filters + column;
+        products.shift = (is_depthwise_ ? (column - first_column) * window_.group : group * depth_) * element_;
+        const Index channel = group * filters + column;
         Sums sums{products.sums, area * products.rows, products.columns, c_.in(scratch) + area * pixel,
                   channel * y_element};
         if (winograd_) {
@@ -200,11 +230,6 @@ class ByteConvolution : public IntegerConvolution {
         if ((column += kPanel) >= filters) column = 0, ++group;
       }
     }
-    if (floats_) {
-      const Range channels{first_group * filters + first_column, channel + products.columns};
-      const Image output = Image::of(frame, y, block.batch);
-      floats_->epilogue.finish(frame, {block.batch, block.rows, block.columns, channels}, output, output);
-    }
   }
 
   void finish(const Frame& frame, const Sums& sums, Index panel, Index channel) const {
@@ -213,8 +238,8 @@ class ByteConvolution : public IntegerConvolution {
     } else if (activator_) {
       kernels_.activate(sums, activator_->activation, activator_->panels[panel]);
     } else if (floats_) {
-      kernels_.to_floats(sums, *frame.data(floats_->scale), frame.data(floats_->scales) + channel,
-                         frame.data(floats_->bias) + channel);
+      kernels_.to_floats(sums, {floats_->curve, *frame.data(floats_->scale), frame.data(floats_->scales) + channel,
+                                frame.data(floats_->bias) + channel});
     } else {
       for (Index row = 0; row < sums.rows; ++row) {
         std::memcpy(sums.y[row] + sums.shift, sums.values + row * kPanel, sums.columns * sizeof(int32_t));
@@ -222,34 +247,41 @@ class ByteConvolution : public IntegerConvolution {
     }
   }
 
-  // Fill the tables of where each pixel of a block reads and writes, and return how many there are.
-  Index point_at_pixels(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format, int32_t padding,
-                        Range panels) const {
+  // The first cell that a block reads, staged if need be.
+  const std::byte* locate_pixels(const Frame& frame, std::byte* scratch, const Block& block, ByteFormat format,
+                                 Range panels) const {
     auto whole = [&](Range range) { return Range{range.begin, range.begin + round_up(range.size(), granule)}; };
     const Range rows = vertical.reads(whole(block.rows)), columns = horizontal.reads(whole(block.columns));
-    const std::byte* source = frame.data<std::byte>(x) + block.batch * x.strides[0];
-    if (is_staged_) {
-      const Range channels = is_depthwise_ ? Range{panels.begin * kPanel, std::min(panels.end * kPanel, x.shape[3])}
-                                           : Range{0, x.shape[3]};
-      stage(source, staged_.in(scratch), rows, columns, channels, format, padding);
-    }
-    source = is_staged_ ? staged_.in(scratch) : source + rows.begin * row_stride_ + columns.begin * pixel_stride_;
-    if (winograd_) return point_at_tiles(frame, scratch, block);
-    const Index width = block.columns.size(), y_element = element_bytes(y.type);
-    const Index a_step = pixel_stride_ * horizontal.stride, c_step = y.strides[2] * y_element;
-    const std::byte** a = a_.in(scratch);
-    std::byte** c = c_.in(scratch);
+    const std::byte* image = frame.data<std::byte>(x) + block.batch * x.strides[0];
+    if (!staging_) return image + rows.begin * row_stride_ + columns.begin * cell_stride_;
+    const Range channels =
+        is_depthwise_ ? Range{panels.begin * kPanel, std::min(panels.end * kPanel, x.shape[3])} : Range{0, x.shape[3]};
+    return staging_->fill(scratch, image, format, rows, columns, channels);
+  }
+
+  // Fill the tables of where each pixel of one phase of a block reads and writes, from entry `first` on. Returns their
+  // end.
+  Index point_at_pixels(const Frame& frame, std::byte* scratch, const Block& block, const std::byte* source,
+                        Index phase, Index first) const {
+    const Index width = ceil_div(block.columns.size() - phase, window_.phases), y_element = element_bytes(y.type);
+    if (!width) return first;
+    const Index a_step = horizontal.stride * window_.phases / window_.group * cell_stride_;
+    const Index c_step = window_.phases * y.strides[2] * y_element;
+    const std::byte** a = a_.in(scratch) + first;
+    std::byte** c = c_.in(scratch) + first;
+    source += phase * horizontal.stride / window_.group * cell_stride_;
+    std::byte* target = frame.data<std::byte>(y) +
+                        (block.batch * y.strides[0] + (block.columns.begin + phase) * y.strides[2]) * y_element;
     for (Index row = block.rows.begin; row < block.rows.end; ++row, a += width, c += width) {
       const std::byte* from = source + (row - block.rows.begin) * vertical.stride * row_stride_;
-      std::byte* to = frame.data<std::byte>(y) + (block.batch * y.strides[0] + row * y.strides[1]) * y_element +
-                      block.columns.begin * c_step;
+      std::byte* to = target + row * y.strides[1] * y_element;
       _Pragma("GCC unroll 4") for (Index i = 0; i < width; ++i) a[i] = from + i * a_step, c[i] = to + i * c_step;
     }
     *a = a[-1];
-    return block.rows.size() * width;
+    return first + block.rows.size() * width;
   }
 
-  Index point_at_tiles(const Frame& frame, std::byte* scratch, const Block& block) const {
+  Index point_at_tiles(const Frame& frame, std::byte* scratch, const Block& block, const std::byte* source) const {
     const std::byte** a = a_.in(scratch);
     std::byte** c = c_.in(scratch);
     const Index y_element = element_bytes(y.type);
@@ -260,47 +292,23 @@ class ByteConvolution : public IntegerConvolution {
     };
     for (Index row = block.rows.begin; row < block.rows.end; row += 2) {
       for (Index column = block.columns.begin; column < block.columns.end; column += 2) {
-        *a++ = staged_.in(scratch) + (row - block.rows.begin) * row_stride_ +
-               (column - block.columns.begin) * pixel_stride_;
+        *a++ = source + (row - block.rows.begin) * row_stride_ + (column - block.columns.begin) * cell_stride_;
         for (Index i : {0, 1}) *c++ = result(row + i, column), *c++ = result(row + i, column + 1);
       }
     }
     return a - a_.in(scratch);
   }
 
-  void stage(const std::byte* image, std::byte* staged, Range rows, Range columns, Range channels, ByteFormat format,
-             int32_t padding) const {
-    const Index first = std::clamp<Index>(0, columns.begin, columns.end);
-    const Index end = std::clamp(x.shape[2], first, columns.end);
-    for (Index row = rows.begin; row < rows.end; ++row, staged += row_stride_) {
-      auto at = [&](Index column) { return staged + (column - columns.begin) * pixel_stride_; };
-      auto pad = [&](Index from, Index to) {
-        if (from < to) std::memset(at(from), padding, (to - from) * pixel_stride_);
-      };
-      if (row < 0 || row >= x.shape[1] || first == end) {
-        pad(columns.begin, columns.end);
-        continue;
-      }
-      pad(columns.begin, first), pad(end, columns.end);
-      const ByteRows pixels{image + row * x.strides[1] + first * x.strides[2] + channels.begin,
-                            at(first) + channels.begin * element_,
-                            x.strides[2],
-                            pixel_stride_,
-                            end - first,
-                            channels.size()};
-      element_ == 2 ? kernels_.widen(pixels, format)
-                    : kernels_.flip(pixels, flip_ ^ (panels_.multiplier.takes_unsigned ? 128 : 0));
-    }
-  }
-
   struct Floats {
     Epilogue epilogue;
+    Dequantizing::Curve curve;
     Tensor scale, scales, bias;
   };
 
   const IntegerKernels& kernels_;
   const uint8_t flip_;
   const bool is_depthwise_, rows_are_runs_;
+  const CellWindow window_;
   const IntegerPanels panels_;
   const Index element_ = panels_.multiplier.element_bytes;
   std::optional<Requantizer> requantizer_;
@@ -311,13 +319,13 @@ class ByteConvolution : public IntegerConvolution {
   Slot<std::byte> repacked_;
   Slot<int16_t> filter_;
 
-  bool is_staged_;
-  Index chunk_, row_stride_, pixel_stride_;
+  std::optional<IntegerStaging> staging_;
+  Index slice_;  // The panels whose channels are staged together.
+  Index chunk_, row_stride_, cell_stride_;
   std::vector<Index> taps_;
   Slot<const std::byte*> a_;
   Slot<std::byte*> c_;
   Slot<int32_t> sums_;
-  Slot<std::byte> staged_;
 
   std::optional<IntegerWinograd> winograd_;
   std::vector<int32_t> bias_;

@@ -13,7 +13,7 @@ bool can_pair(const int8_t* first, const int8_t* second) {
   for (Index i = 0; i < 4 * kPanel; i += 2) {
     const int total = first[i] + first[i + 1] + second[i] + second[i + 1];
     const int size = std::abs(first[i]) + std::abs(first[i + 1]) + std::abs(second[i]) + std::abs(second[i + 1]);
-    overflows |= size + std::abs(total) > 4 * kPairedWeight;  // Twice the total of the commoner sign.
+    overflows |= size + std::abs(total) > 2 * kPairedTotal;  // Twice the total of the commoner sign.
   }
   return !overflows;
 }
@@ -59,36 +59,48 @@ bool Filters::lie_within(int low, int high, const Frame& constants) const {
   return true;
 }
 
+bool Filters::have_small_pairs(Index run, const Frame& constants) const {
+  std::vector<int16_t> filter(values());
+  for (Index i = 0; i < weights.shape[0]; ++i) {
+    read(constants, i, filter.data());
+    bool overflows = false;
+    for (const int16_t* start = filter.data(); start != filter.data() + filter.size(); start += run) {
+      for (Index k = 1; k < run; k += 2) overflows |= std::abs(start[k - 1] + start[k]) > kPairedTotal;
+    }
+    if (overflows) return false;
+  }
+  return true;
+}
+
 IntegerPanels::IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs,
-                             Index frequencies)
+                             Index variants, const Index* places)
     : multiplier(multiplier),
       groups(groups),
       run(run),
       runs(runs),
       padded_run(round_up(run, multiplier.step)),
-      frequencies(frequencies),
+      variants(variants),
       filters_in_group(filters.weights.shape[0] / groups),
       panels_in_group(ceil_div(filters_in_group, kPanel)),
       panel_bytes(sizeof(PanelHead) + round_up<Index>(weight_bytes() + spill_capacity() * sizeof(Spill), kCacheLine)),
-      filters_(filters) {}
+      filters_(filters),
+      places_(places) {}
 
 void IntegerPanels::pack(const Frame& frame, std::byte* packed, int16_t* filter) const {
   for (Index group = 0; group < groups; ++group) {
-    for (Index column = 0; column < filters_in_group; column += kPanel, packed += frequencies * panel_bytes) {
-      std::memset(packed, 0, frequencies * panel_bytes);
-      auto* head = reinterpret_cast<PanelHead*>(packed);
+    for (Index column = 0; column < filters_in_group; column += kPanel, packed += variants * panel_bytes) {
+      std::memset(packed, 0, variants * panel_bytes);
       for (Index lane = 0; lane < std::min(kPanel, filters_in_group - column); ++lane) {
         const Index index = group * filters_in_group + column + lane;
         filters_.read(frame, index, filter);
-        if (frequencies > 1) {
-          pack_frequencies(filter, lane, packed);
-          continue;
+        for (Index variant = 0; variant < variants; ++variant) {
+          auto* head = reinterpret_cast<PanelHead*>(packed + variant * panel_bytes);
+          if (places_ || variants == 1) head->bias[lane] = int32_t(integer_in(frame, filters_.bias, index));
+          multiplier.element_bytes == 1 ? pack_column<int8_t>(variant_of(filter, variant), lane, head)
+                                        : pack_column<int16_t>(variant_of(filter, variant), lane, head);
         }
-        head->bias[lane] = int32_t(integer_in(frame, filters_.bias, index));
-        multiplier.element_bytes == 1 ? pack_column<int8_t>(filter, lane, head)
-                                      : pack_column<int16_t>(filter, lane, head);
       }
-      if (multiplier.pairs_quads) spill(head);
+      if (multiplier.pairs_quads) spill(reinterpret_cast<PanelHead*>(packed));
     }
   }
 }
@@ -105,12 +117,17 @@ void IntegerPanels::pack_column(const int16_t* filter, Index lane, PanelHead* he
   head->totals[lane] = int32_t(total);
 }
 
-void IntegerPanels::pack_frequencies(int16_t* filter, Index lane, std::byte* packed) const {
-  int16_t* transformed = filter + filters_.values();
-  for (Index frequency = 0; frequency < frequencies; ++frequency, packed += panel_bytes) {
-    IntegerWinograd::transform_filter(filter, run, frequency, transformed);
-    pack_column<int16_t>(transformed, lane, reinterpret_cast<PanelHead*>(packed));
+const int16_t* IntegerPanels::variant_of(int16_t* filter, Index variant) const {
+  if (!places_ && variants == 1) return filter;
+  const Index count = filters_.values();
+  int16_t* result = filter + count;
+  if (places_) {
+    std::fill_n(result, run, 0);
+    for (Index i = 0; i < count; ++i) result[places_[variant * count + i]] = filter[i];
+  } else {
+    IntegerWinograd::transform_filter(filter, run, variant, result);
   }
+  return result;
 }
 
 void IntegerPanels::spill(PanelHead* head) const {

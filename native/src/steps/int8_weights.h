@@ -20,6 +20,9 @@ struct Filters {
   // Whether constant 8-bit weights, less their zero points, all lie in [low, high].
   bool lie_within(int low, int high, const Frame& constants) const;
 
+  // Whether each two of them in a run times any bytes add up within 16 bits.
+  bool have_small_pairs(Index run, const Frame& constants) const;
+
   const Tensor weights, zero_points, bias;
 };
 
@@ -27,14 +30,16 @@ struct Filters {
 class IntegerPanels {
  public:
   IntegerPanels(const Multiplier& multiplier, const Filters& filters, Index groups, Index run, Index runs,
-                Index frequencies = 1);
+                Index variants = 1, const Index* places = nullptr);
 
   // `filter` is room for one filter and one more run.
   void pack(const Frame& frame, std::byte* packed, int16_t* filter) const;
 
   const Multiplier& multiplier;
   const Index groups, run, runs, padded_run;
-  const Index frequencies;  // Above 1, each panel becomes one for each Winograd frequency, without the bias.
+  // Each panel comes in this many. With `places` they are the phases of a CellWindow, and else, if there are several,
+  // Winograd's frequencies, without the bias.
+  const Index variants;
   const Index filters_in_group, panels_in_group, panel_bytes;
 
  private:
@@ -43,10 +48,11 @@ class IntegerPanels {
 
   template <class T>
   void pack_column(const int16_t* filter, Index lane, PanelHead* head) const;
-  void pack_frequencies(int16_t* filter, Index lane, std::byte* packed) const;
+  const int16_t* variant_of(int16_t* filter, Index variant) const;
   void spill(PanelHead* head) const;
 
   const Filters& filters_;
+  const Index* const places_;
 };
 
 }  // namespace armconv
