@@ -3,7 +3,7 @@
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 
@@ -16,6 +16,7 @@ from armconv.program.constants import SMALL_BYTES, constant_key
 from armconv.program.program import Program
 from armconv.serializer.graphs import GraphReader, GraphWriter
 from armconv.serializer.records import FORMAT_VERSION, Alias, Blob, Description, Header, NetworkRecord
+from armconv.serializer.scaled import expanded, scaled_constants
 from armconv.serializer.tables import decode, encode
 
 IDENTIFIER = b"ACNN"
@@ -60,6 +61,7 @@ class StoredNetwork:
 def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> None:
     """With `halve`, every large float32 constant that float16 holds exactly is stored as float16."""
     arrays = list(network.executable.constants) if network.executable else []
+    scaled = scaled_constants(network.graph, arrays)
     indices = {constant_key(array): index for index, array in enumerate(arrays)}
 
     def blob_index(array: Array) -> int:
@@ -70,11 +72,15 @@ def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> No
 
     writer = GraphWriter(blob_index)
     writer.graph(network.graph)
-    blobs, end = [], 0
-    for array in arrays:
-        halved = halve and _fits_float16(array)
-        blobs.append(Blob(end, array.nbytes // 2 if halved else array.nbytes, halved))
-        end += _aligned(blobs[-1].bytes)
+    stored, end = dict[int, Blob](), 0
+    for index, array in enumerate(arrays):
+        if index not in scaled:
+            halved = halve and _fits_float16(array)
+            stored[index] = Blob(end, array.nbytes // 2 if halved else array.nbytes, halved)
+            end += _aligned(stored[index].bytes)
+    for index, (codes, scaling) in scaled.items():
+        stored[index] = replace(stored[blob_index(codes)], scaling=scaling)
+    blobs = [stored[index] for index in range(len(arrays))]
     program = network.executable.program if network.executable else b""
     graphs = writer.type_records(), tuple(writer.layers), tuple(writer.graphs)
     notes = network.warning, tuple(network.aliases), network.description
@@ -90,6 +96,8 @@ def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> No
 def _content(head: bytes, arrays: Sequence[Array], blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
     yield head.ljust(_aligned(len(head)), b"\0")
     for array, blob in zip(arrays, blobs, strict=True):
+        if blob.scaling:
+            continue
         for chunk in _chunks(array):
             yield (chunk.astype(np.float16) if blob.halved else chunk).data
         yield bytes(_aligned(blob.bytes) - blob.bytes)
@@ -123,6 +131,8 @@ def read_acnn(path: Path) -> StoredNetwork:
         for index, blob in enumerate(record.blobs):
             if blob.halved:
                 blobs[index] = blobs[index].view(np.float16).astype(np.float32).view(np.uint8)
+            elif blob.scaling:
+                blobs[index] = expanded(blobs[index].view(np.int8), blob.scaling).view(np.uint8)
         reader = GraphReader(record, blobs)
         graph = reader.read()
         for part in reader.graphs:

@@ -94,12 +94,24 @@ class GraphRecord:
 
 
 @dataclass(frozen=True)
+class Scaling:
+    """`scales` are float32. Each serves `run` elements in turn, and then they start again."""
+
+    scales: bytes
+    run: int
+
+
+@dataclass(frozen=True)
 class Blob:
-    """A constant's bytes, at an offset from the start of the weights. `halved` float32 is stored as float16."""
+    """A constant's bytes, at an offset from the start of the weights.
+
+    `halved` float32 is stored as float16. With a `scaling`, float32 is stored as the int8 of another blob.
+    """
 
     offset: int
     bytes: int
     halved: bool
+    scaling: Scaling | None = None
 
 
 @dataclass(frozen=True)

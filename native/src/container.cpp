@@ -74,6 +74,20 @@ flat::Bytes widened(flat::Bytes halves, Executable& owner) {
   return {floats, count * sizeof(float)};
 }
 
+flat::Bytes expanded(flat::Bytes codes, const schema::Scaling& scaling, Executable& owner) {
+  const size_t scales = scaling.scales.size / sizeof(float), run = size_t(scaling.run);
+  require(scales && scaling.run > 0 && uint64_t(scaling.run) <= codes.size && codes.size % run == 0,
+          "a constant does not fit its scales");
+  const size_t bytes = checked_product(codes.size, sizeof(float));
+  auto* floats = reinterpret_cast<float*>(owner.owned.emplace_back(allocate(bytes)).get());
+  for (size_t i = 0, turn = 0; i < codes.size; turn = (turn + 1) % scales) {
+    float scale;
+    std::memcpy(&scale, scaling.scales.data + turn * sizeof scale, sizeof scale);
+    for (const size_t end = i + run; i < end; ++i) floats[i] = int8_t(codes.data[i]) * scale;
+  }
+  return {reinterpret_cast<std::byte*>(floats), bytes};
+}
+
 Executable read_content(flat::Bytes content, flat::Bytes disposable) {
   const Trailer trailer = checked_trailer(content);
   const flat::Bytes head{content.data, size_t(trailer.weights_start)};
@@ -92,7 +106,9 @@ Executable read_content(flat::Bytes content, flat::Bytes disposable) {
   for (const schema::Blob& blob : deployment.blobs) {
     require(blob.offset % kCacheLine == 0, "a constant is misaligned");
     const flat::Bytes bytes = weights.slice(blob.offset, blob.bytes);
-    executable.constants.push_back(blob.halved ? widened(bytes, executable) : bytes);
+    executable.constants.push_back(blob.halved    ? widened(bytes, executable)
+                                   : blob.scaling ? expanded(bytes, *blob.scaling, executable)
+                                                  : bytes);
   }
   return executable;
 }

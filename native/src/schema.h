@@ -17,17 +17,33 @@ struct Header {
   }
 };
 
-// A constant's bytes, at an offset from the start of the weights. `halved` float32 is stored as float16.
+// `scales` are float32. Each serves `run` elements in turn, and then they start again.
+struct Scaling {
+  flat::Bytes scales{};
+  int64_t run{};
+
+  template <class Table>
+  void read(const Table& table) {
+    table.read(0, scales);
+    table.read(1, run);
+  }
+};
+
+// A constant's bytes, at an offset from the start of the weights.
+//
+// `halved` float32 is stored as float16. With a `scaling`, float32 is stored as the int8 of another blob.
 struct Blob {
   int64_t offset{};
   int64_t bytes{};
   bool halved{};
+  std::optional<Scaling> scaling{};
 
   template <class Table>
   void read(const Table& table) {
     table.read(0, offset);
     table.read(1, bytes);
     table.read(2, halved);
+    table.read(3, scaling);
   }
 };
 

@@ -6,14 +6,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import armconv
 from armconv import ModelError
 from armconv.files import replacing
 from armconv.graph import UNKNOWN, Origin, Quantization, TensorType
-from armconv.layers import Builder
+from armconv.layers import Builder, Dequantize
 from armconv.runtime import deploy
 from armconv.serializer.acnn import StoredNetwork, read_acnn, write_acnn
 from armconv.serializer.schemas import generated_files
-from tests.support import ROOT, assert_close, evaluate, graph_of, normal
+from tests.support import ROOT, RUNNER, assert_close, evaluate, graph_of, normal
 
 
 def write_sum(path, constant, **options):
@@ -99,3 +100,23 @@ def test_flatc_reads_a_file_and_its_program(path):
 def test_the_header_that_flatc_writes_compiles(schema, tmp_path):
     subprocess.run(["flatc", "--cpp", "-o", tmp_path, ROOT / "serializer" / f"{schema}.fbs"], check=True)
     subprocess.run(["c++", "-fsyntax-only", "-xc++", tmp_path / f"{schema}_generated.h"], check=True)
+
+
+@pytest.mark.parametrize("axis", [None, 0, 1])
+@pytest.mark.parametrize(("zero_point", "bytes_each"), [(0, 1), (3, 5)])
+def test_symmetric_int8_weights_of_float_layers_are_stored_once(path, axis, zero_point, bytes_each):
+    rng = np.random.default_rng(0)
+    codes, scales = (
+        rng.integers(-128, 128, (256, 256), np.int8),
+        np.float32(rng.uniform(1, 2, 1 if axis is None else 256)),
+    )
+    quant = Quantization.of(scales, zero_point, axis)
+    graph = graph_of(lambda g, x: g.binary("add", x, g.add(Dequantize(), g.constant(codes, quant=quant))), codes.shape)
+    write_acnn(path, deploy(graph))
+    assert path.stat().st_size // codes.size == bytes_each
+    expected = (codes - np.float32(zero_point)) * (scales[:, None] if axis == 0 else scales)
+    zeros = np.zeros(codes.shape, np.float32)
+    np.testing.assert_array_equal(armconv.load(path).run({"x0": zeros})["y0"], expected)
+    np.save(path.with_name("x.npy"), zeros)
+    subprocess.run([RUNNER, path, "-i", path.with_name("x.npy"), "-o", path.with_name("y.npy")], check=True)
+    np.testing.assert_array_equal(np.load(path.with_name("y.npy")), expected)
