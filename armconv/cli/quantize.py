@@ -150,7 +150,8 @@ def _samples_text(report: quantizer.QuantizationReport) -> str:
 
 def _layer_row(layer: quantizer.LayerReport) -> Sequence[str]:
     size = size_text(layer.weight_bytes) if layer.weight_bytes else ""
-    return layer.name, layer.kind, "8 bits" if layer.quantized else "float", size, _decibels(layer.snr)
+    form = "8 bits" if layer.quantized else "float, on 8-bit weights" if layer.bits == 8 else "float"
+    return layer.name, layer.kind, form, size, _decibels(layer.snr)
 
 
 def _packed_row(layer: quantizer.LayerReport) -> Sequence[str]:

@@ -73,7 +73,7 @@ def quantize(
     `calibration` is a folder of images, .npy or .npz files, one such file, arrays by input name, or a list of those.
     `method` chooses each tensor's range, unless `ranges` gives it. The layers that `keep_float` names stay float,
     and so do as many more as it takes for every output to reach `min_snr` decibels on held-out samples. By default
-    that is 15, and 20 or 25 where it is affordable. A `portable` result, as every export is, has fixed scales and
+    that is 15, and 20 to 30 where it is affordable. A `portable` result, as every export is, has fixed scales and
     integers between its layers. `mean`, `std` and `bgr` say how images become tensors, and so does `image`, which may
     also make the result take pixels. A failure leaves `output` as it was.
 

@@ -19,7 +19,7 @@ _CHOOSERS = (DetectionOutput, DetectionPostProcess, NonMaxSuppression, NonZero, 
 _FEWEST_SCORES = 8
 _SMALLEST_MASK = 9e3
 _MOST_CHANGED, _TIES = 0.1, 1.5
-_SAFE_FOR_VECTORS, _SAFE_FOR_MAPS = 20.0, 25.0
+_SAFE_FOR_VECTORS, _SAFE_FOR_SEQUENCES, _SAFE_FOR_MAPS = 20.0, 25.0, 30.0
 
 Case: TypeAlias = tuple[Sample, Mapping[Tensor, Array]]
 """A sample, and what the float graph's tensors hold for it."""
@@ -107,7 +107,8 @@ class Judge:
         """A best class outlasts more noise than a map of scores, where some always lie near a threshold."""
         judged = [*self._tensors, *(self._outputs[name] for name in self._names)]
         are_vectors = all(y.type.dims is not None and sum(size != 1 for size in y.shape[1:]) <= 1 for y in judged)
-        return _SAFE_FOR_VECTORS if are_vectors else _SAFE_FOR_MAPS
+        has_maps = any(y.type.dims is not None and y.rank > 3 for y in judged)
+        return _SAFE_FOR_VECTORS if are_vectors else _SAFE_FOR_MAPS if has_maps else _SAFE_FOR_SEQUENCES
 
     def cases(self, samples: Iterable[Sample]) -> Iterator[Case]:
         self._floats.network.reset()

@@ -16,7 +16,7 @@ LARGEST_ANYWHERE = _MOST_TOTAL // 2
 
 def has_known_fours(weights: Array) -> bool:
     """Otherwise they depend on how the runtime joins the positions of a window."""
-    return weights.shape[-1] % 8 == 0 or weights[0].size == weights.shape[-1]
+    return bool(weights.shape[-1] % 8 == 0 or weights[0].size == weights.shape[-1])
 
 
 def least_scales(weights: Array) -> Array:
@@ -41,4 +41,4 @@ def _in_fours(weights: Array) -> Array:
 def _totals(fours: Array) -> Array:
     """For each weight, the total size of those in its four that have its sign."""
     above, below = (part[..., :1, :, :] + part[..., 1:, :, :] for part in (fours.clip(0), (-fours).clip(0)))
-    return np.where(fours > 0, above[..., :1] + above[..., 1:], below[..., :1] + below[..., 1:])
+    return np.asarray(np.where(fours > 0, above[..., :1] + above[..., 1:], below[..., :1] + below[..., 1:]))

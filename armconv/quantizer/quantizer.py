@@ -22,7 +22,7 @@ from armconv.layers import (
     Weighted,
 )
 from armconv.layers.movement import Movement
-from armconv.quantizer.budget import Budget
+from armconv.quantizer.budget import Budget, Cost, Form
 from armconv.quantizer.calibration import Statistics
 from armconv.quantizer.for_tflite import fixed_ranges, with_tflite_rounding
 from armconv.quantizer.nesting import all_nodes
@@ -53,7 +53,7 @@ class Quantized(NamedTuple):
 
 
 class Quantizer:
-    """`weighted` holds the layers whose weights are to be quantised."""
+    """`weighted` holds the layers that are to compute on integers, and `shrunk` those with only their weights so."""
 
     def __init__(
         self,
@@ -88,6 +88,7 @@ class Quantizer:
             raise InputError(f"ranges are given for {unknown}, but the optimised model has no such tensors")
         self.given = {x: range for name, range in ranges.items() for x in self.named[name]}
         self.ranged_live: set[Tensor] = set()
+        self.shrunk: list[Node] = []
         self.statistics = Statistics(self._placement(self.weighted), settings.threads)
         self.rounder = Rounder(self.statistics, settings)
         self.judge = Judge(self.graph, set(self.weighted), questions, settings.threads)
@@ -108,18 +109,21 @@ class Quantizer:
         self.measured |= fixed_ranges(self.graph.nodes()) if settings.for_tflite else {}
 
     def meet_budget(self) -> list[str]:
-        """Returns the names of the layers that stay float for the sake of the outputs."""
+        """Returns the names of the layers that compute in float for the sake of the outputs."""
         costs = {node: self._cost(node) for node in self.weighted}
-        budget = Budget(
-            costs, lambda layers: self._rewrite(self._placement(layers)), self.judge, self.parts, self.settings
-        )
+        budget = Budget(costs, self._in_forms, self.judge, self.parts, self.settings)
         idle = budget.leave_out_idle(set(self.weighted).difference(self.graph.nodes()))
         if idle:
             self.warnings.append(
                 f"{len(idle)} layers in branches or loops stay float, as no sample showed their effect"
             )
-        kept = budget.layers_to_keep()
+        kept = budget.exceptions()
+        self.shrunk = [node for node, form in kept.items() if form == Form.SMALL_WEIGHTS]
         self.weighted = [node for node in self.weighted if node not in kept and node not in idle]
+        if not self.weighted:
+            self.warnings.append(
+                "every layer computes in float, and only weights have 8 bits; --min-snr sets another budget"
+            )
         return [node.name for node in kept]
 
     def finish(self) -> Quantized:
@@ -128,7 +132,7 @@ class Quantizer:
         named = {name: ranges[x] for name, tensors in self.named.items() for x in tensors if x in ranges}
         if unused := [name for name in self.given_names if name not in named]:
             self.warnings.append(f"the ranges of {unused} are not used, since those tensors are not quantised")
-        rewrite = self._rewrite(placement)
+        rewrite = self._rewrite(placement, self.shrunk)
         shown = [
             node
             for node in placement.nodes
@@ -160,15 +164,28 @@ class Quantizer:
             full_integer=self.settings.full_integer,
         )
 
-    def _rewrite(self, placement: Placement) -> Rewrite:
-        ranges = choose_ranges(placement, self.measured, self.given, self.dtype)
-        return Rewrite(placement, quantizations(ranges, self.dtype), self.dtype, self.rounder)
+    def _in_forms(self, forms: Mapping[Node, Form]) -> Rewrite:
+        integer, shrunk = (
+            [node for node in forms if forms[node] == form] for form in (Form.INTEGER, Form.SMALL_WEIGHTS)
+        )
+        return self._rewrite(self._placement(integer), shrunk)
 
-    def _cost(self, node: Node) -> tuple[float, int]:
-        """The work that integers spare, where it was counted, and the weights."""
-        weights = np.asarray(node.inputs[isinstance(node.layer, Weighted)].data)
-        cells = self.statistics.inputs[node].cells if node in self.statistics.inputs else 0
-        return cells * max(weights.size - len(weights) * _ROUNDING_WORK, weights.size / 4), weights.size
+    def _rewrite(self, placement: Placement, shrunk: Collection[Node]) -> Rewrite:
+        ranges = choose_ranges(placement, self.measured, self.given, self.dtype)
+        return Rewrite(placement, shrunk, quantizations(ranges, self.dtype), self.dtype, self.rounder)
+
+    def _cost(self, node: Node) -> Cost:
+        """The work is known only where the layer's inputs were seen."""
+        weights, is_seen = (
+            np.asarray(node.inputs[isinstance(node.layer, Weighted)].data),
+            node in self.statistics.inputs,
+        )
+        cells = self.statistics.inputs[node].cells if is_seen else 0
+        spared = cells * max(weights.size - len(weights) * _ROUNDING_WORK, weights.size / 4)
+        can_shrink = is_seen and len(node.inputs[1].uses) == 1 and not self.settings.portable
+        return Cost(
+            cells * weights.size, spared, weights.size, list(Form) if can_shrink else [Form.INTEGER, Form.FLOAT]
+        )
 
 
 def require_float(nodes: Iterable[Node]) -> None:

@@ -16,7 +16,8 @@ from armconv.quantizer.rewriting import Rewrite
 class LayerReport:
     """`snr` is that of the layer's output, so it includes the noise of all layers before. NaN if not measured.
 
-    `weight_snr` is that of the weights themselves, where only they are quantised.
+    `bits` are those of its weights, which may be 8 in a layer that is not `quantized`. `weight_snr` is that of the
+    weights themselves, where only they are quantised.
     """
 
     name: str
@@ -30,7 +31,7 @@ class LayerReport:
 
 @dataclass(frozen=True)
 class QuantizationReport:
-    """`kept_for_budget` names the layers that stayed float for the sake of the outputs, the noisiest first.
+    """`kept_for_budget` names the layers that compute in float for the sake of the outputs, the noisiest first.
 
     `held_out` of the `samples` served only to check the result. If none did, it was checked on the others.
     `answers` says how many of the float model's top classes, boxes or masks were kept there.
@@ -53,7 +54,9 @@ def layer_report(node: Node, rewrite: Rewrite, snr: float) -> LayerReport:
     placement = rewrite.placement
     quantized = node in placement.integer or not placement.weighted.isdisjoint(with_inner_nodes(node))
     size = weight_bytes(part for outer in rewrite.replacements[node] for part in with_inner_nodes(outer))
-    return LayerReport(node.name, node.layer.kind, quantized, size, snr, 8 if quantized else 32)
+    return LayerReport(
+        node.name, node.layer.kind, quantized, size, snr, 8 if quantized or node in rewrite.shrunk else 32
+    )
 
 
 def weight_bytes(nodes: Iterable[Node]) -> int:

@@ -1,7 +1,7 @@
 """Build the integer graph that a placement describes."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -38,8 +38,15 @@ class Rewrite:
     """`graph` is the result, in which `results` and `replacements` stand for the float graph's tensors and nodes."""
 
     def __init__(
-        self, placement: Placement, quants: Mapping[Tensor, Quantization], dtype: DType, rounder: Rounder
+        self,
+        placement: Placement,
+        shrunk: Collection[Node],
+        quants: Mapping[Tensor, Quantization],
+        dtype: DType,
+        rounder: Rounder,
     ) -> None:
+        """The `shrunk` layers compute in float, on weights that are stored in 8 bits."""
+        self.shrunk = shrunk
         self.placement, self.quants, self.dtype, self.rounder = placement, quants, dtype, rounder
         self.gains = rounder.gains
         self.g = g = Builder()
@@ -112,6 +119,10 @@ class Rewrite:
             if isinstance(node.layer, Weighted):
                 return (self._weighted(node),)
             return (self._embedding(self.g, node, self._reals(node.inputs[1])),)
+        if node in self.shrunk:
+            integers, scales, bias = self.rounder.calibrated(node, None)
+            weights = self.g.add(Dequantize(), self._filters(self.g, integers, scales))
+            return (self.g.add(node.layer, self._reals(node.inputs[0]), weights, self.g.constant(bias, FLOAT32)),)
         if node not in self.placement.integer:
             return self.g.add_many(replaced_inside(node.layer, self._nested, {}), *map(self._reals, node.inputs))
         if node.output in self.placement.curves:

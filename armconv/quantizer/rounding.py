@@ -1,5 +1,7 @@
 """Choose the integers of each layer's weights and bias, once for all the placements that are tried."""
 
+import math
+
 import numpy as np
 
 from armconv.graph import FLOAT32, Array, Node, Tensor
@@ -32,16 +34,22 @@ class Rounder:
             self._integers[key] = nearest_filters(reals, scales, _LARGEST_WEIGHT)
         return self._integers[key], scales
 
-    def calibrated(self, node: Node, step: float) -> tuple[Array, Array, Array]:
-        """The same and the real bias, for the layer's input with its gains. In its `step`s, the sums fit 32 bits."""
+    def calibrated(self, node: Node, step: float | None) -> tuple[Array, Array, Array]:
+        """The same and the real bias, for the layer's input with its gains. In its `step`s, the sums fit 32 bits.
+
+        Without a step, the layer computes in float, and its input has no gains.
+        """
         (x, weights, bias), inputs = node.inputs, self._statistics.inputs[node]
         reals, offsets = np.asarray(weights.data), np.asarray(bias.data, np.float64)
-        gains = self.gains.get(x, np.ones(reals.shape[-1] * inputs.groups, FLOAT32))
+        ones = np.ones(reals.shape[-1] * inputs.groups, FLOAT32)
+        gains = self.gains.get(x, ones) if step else ones
         aims, corrects = without_gains(reals, gains), self._settings.bias_correction
-        is_quick = reals.shape[-1] >= _FEWEST_QUICK_CHANNELS and not self._settings.portable
+        is_quick = bool(step) and reals.shape[-1] >= _FEWEST_QUICK_CHANNELS and not self._settings.portable
         has_fours = is_quick and pairing.has_known_fours(aims)
         largest = pairing.LARGEST_ANYWHERE if is_quick and not has_fours else _LARGEST_WEIGHT
-        largest_sums = STEPS * np.abs(aims).reshape(len(aims), -1).sum(1, np.float64) + np.abs(offsets) / step
+        largest_sums = STEPS * np.abs(aims).reshape(len(aims), -1).sum(1, np.float64) + np.abs(offsets) / (
+            step or math.inf
+        )
         least_scales = np.maximum(largest_sums / _LARGEST_SUM, pairing.least_scales(aims) if has_fours else 0)
         scales = filter_scales(aims, largest, least_scales)
         if (key := (weights, scales.tobytes())) not in self._integers:

@@ -101,7 +101,8 @@ def test_held_out_samples_set_no_range_but_fail_the_check(tmp_path):
     assert (report.samples, report.held_out) == (40, 8)
     x[4::5] *= 100
     with pytest.raises(BudgetError, match="budget of 15 dB"):
-        case.quantize(x)
+        case.quantize(x, portable=True)
+    assert case.quantize(x).kinds == ["Dequantize", "Dense"]
     assert case.quantize(x, min_snr=-np.inf).report.ranges == report.ranges
 
 
@@ -115,7 +116,22 @@ def test_lost_answers_fail_whatever_the_ratio(tmp_path):
     assert report.output_snr["y0"] > 25
     assert report.answers[0].share < 0.8
     with pytest.raises(BudgetError, match="changes the answers in 'y0'"):
-        case.quantize(x)
+        case.quantize(x, portable=True)
+    assert case.quantize(x).report.answers[0].share == 1
+
+
+def test_a_layer_that_must_compute_in_float_keeps_small_weights_if_it_can(tmp_path):
+    """The input's offset swamps its steps. The last layer has a weight that swamps the others, on an idle channel."""
+    first, last = normal(256, 256), normal(16, 256, seed=1)
+    first -= first.mean(1, keepdims=True)
+    first[0], last[:, 0] = 0, 1e4
+    case = Case(tmp_path, lambda g, x: dense(g, dense(g, x, first, name="first"), last, name="last"), (None, 256))
+    x = normal(2, 2000, 256, seed=2) + np.float32(np.linspace(-300, 300, 2000))[:, None]
+    report = case.quantize({"x0": x[0].reshape(20, 100, 256)}).report
+    assert [(layer.quantized, layer.bits) for layer in report.layers] == [(False, 8), (False, 32)]
+    assert "every layer computes in float" in report.warnings[0]
+    assert case.snr(x[1]) > 20
+    assert case.output.stat().st_size < 0.4 * case.path.stat().st_size
 
 
 def _two_branches(g, x, is_first):

@@ -169,7 +169,7 @@ def test_the_budget_keeps_only_the_noisy_layer_in_float(tmp_path):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"min_snr": 120}, BudgetError, "budget of 120 dB"),
+        ({"min_snr": 120, "portable": True}, BudgetError, "budget of 120 dB"),
         ({"keep_float": ["fourth"]}, armconv.InputError, "no layer 'fourth'"),
         ({"keep_float": ["*"]}, armconv.InputError, "nothing to quantise"),
         ({"ranges": {"z": [0, 1]}}, armconv.InputError, "no such tensors"),
@@ -225,10 +225,11 @@ def test_a_ruined_model_is_not_written_even_if_a_bias_hides_it(offset, tmp_path)
     x, picks = normal(32, 17), np.eye(17)[1:] - np.eye(17)[0]
     case = Case(tmp_path, lambda g, x: dense(g, x, picks, np.zeros(16) + offset), (1, 17))
     assert case.quantize(x).report.output_snr["y0"] > 30
-    before = case.output.read_bytes()
+    before, swamped = case.output.read_bytes(), x + 1e4 * np.float32([[1], [-1]] * 16)
     with pytest.raises(BudgetError, match="budget of 15 dB"):
-        case.quantize(x + 1e4 * np.float32([[1], [-1]] * 16))
+        case.quantize(swamped, portable=True)
     assert case.output.read_bytes() == before
+    assert case.quantize(swamped).kinds == ["Dequantize", "Dense"]
 
 
 def test_a_choice_of_classes_is_judged_by_its_scores(tmp_path):
