@@ -6,6 +6,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, get_args
 
+from armconv.program.integer_steps import IntegerResult
 from armconv.program.program import Operation, Program
 from armconv.serializer.acnn import IDENTIFIER, PROGRAM_IDENTIFIER
 from armconv.serializer.armnn import schema as armnn
@@ -119,7 +120,7 @@ def _cpp(*roots: type) -> str:
             continue
         fields = _native_fields(type)
         members = "".join(f"  {_cpp_type(field)} {field.name}{{}};\n" for field in fields)
-        if type in get_args(Operation):
+        if type in (*get_args(Operation), *get_args(IntegerResult)):
             members = f'  static constexpr char kName[] = "{name}";\n{members}'
         reads = "".join(f"    table.read{'_size' * field.is_size}({field.slot}, {field.name});\n" for field in fields)
         reader = f"  template <class Table>\n  void read(const Table& table) {{\n{reads}  }}\n"

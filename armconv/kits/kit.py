@@ -14,7 +14,7 @@ from armconv.files import visible_files
 from armconv.kits import zig
 from armconv.kits.c_program import c_program
 from armconv.kits.selection import Selection
-from armconv.kits.targets import TARGETS
+from armconv.kits.targets import TARGETS, Target
 from armconv.model import Model
 from armconv.program.program import Program
 
@@ -45,11 +45,11 @@ def write_kit(
     programs = {name: _program(model) for name, model in named.items()}
     selection = Selection.of(list(programs.values())) if trim else Selection()
     with _new_folder(folder) as draft:
-        _copy_library(zig.installation(machine, selection, announce), draft)
+        _copy_library(machine, zig.installation(machine, selection, announce), draft)
         for name, model in named.items():
             write_model(model, draft / "models" / f"{name}.acnn")
             (draft / "src" / f"{name}.c").write_text(c_program(programs[name]))
-            zig.compile_program(machine, draft, f"src/{name}.c", f"bin/run-{name}")
+            zig.compile_program(machine, draft, f"src/{name}.c", f"bin/run-{name}{machine.program_suffix}")
         files = {path.relative_to(draft).as_posix(): path.stat().st_size for path in sorted(visible_files(draft))}
     return Kit(folder, target, machine.needs, selection.steps, files)
 
@@ -60,7 +60,7 @@ def model_name(path: Path) -> str:
 
 
 def _by_name(models: Sequence[Model]) -> dict[str, Model]:
-    """Case does not tell names apart on FAT, or on a Mac."""
+    """Case does not tell names apart on macOS and Windows."""
     named: dict[str, Model] = {}
     for model in models:
         name = model_name(model.request.path)
@@ -95,7 +95,8 @@ def _new_folder(folder: Path) -> Iterator[Path]:
         raise ModelError(f"cannot write {folder}: {error.strerror}") from error
 
 
-def _copy_library(prefix: Path, kit: Path) -> None:
+def _copy_library(target: Target, prefix: Path, kit: Path) -> None:
     """The static library stays behind: it would need the C++ library that Zig links into the others."""
-    for file in ("bin/armconv-run", "include/armconv.h", "lib/libarmconv.so"):
+    runner = f"bin/armconv-run{target.program_suffix}"
+    for file in filter(None, [target.library, target.import_library, runner, "include/armconv.h"]):
         shutil.copy(prefix / file, kit / file)

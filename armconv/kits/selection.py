@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from armconv.program.integer_steps import IntegerConvolve
 from armconv.program.program import Operation, Program
 from armconv.program.steps import Chain, Convolve
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Without `steps`, all are built."""
+    """Without `steps`, all are built. Each kind of an integer convolution's result counts as a step."""
 
     steps: tuple[str, ...] | None = None
     float16: bool = True
@@ -18,8 +19,9 @@ class Selection:
     def of(cls, programs: Sequence[Program]) -> "Selection":
         operations = [step.operation for program in programs for step in program.steps]
         holds_halves = any(buffer.halved for program in programs for buffer in program.buffers)
+        results = [operation.result for operation in operations if isinstance(operation, IntegerConvolve)]
         # Any step will do for a program that has none, since to the build no names mean all.
-        names = {type(operation).__name__ for operation in operations} or {"Copy"}
+        names = {type(part).__name__ for part in (*operations, *results)} or {"Copy"}
         return cls(tuple(sorted(names)), holds_halves or any(map(_permits_float16, operations)))
 
 

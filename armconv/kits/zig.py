@@ -30,8 +30,9 @@ def installation(target: Target, selection: Selection, announce: Callable[[str],
     zig = _zig()
     choices = [
         f"-DARMCONV_TARGET={target.triple}",
+        f"-DARMCONV_CPU={target.cpu}",
         f"-DARMCONV_STEPS={';'.join(selection.steps or ())}",
-        f"-DARMCONV_FLOAT16={int(selection.float16)}",
+        f"-DARMCONV_FLOAT16={int(selection.float16 and target.may_compute_in_float16)}",
         "-DARMCONV_SMALL=ON",
     ]
     digest = hashlib.sha256(" ".join([version("ziglang"), *choices]).encode()).hexdigest()[:8]
@@ -45,5 +46,6 @@ def installation(target: Target, selection: Selection, announce: Callable[[str],
 
 def compile_program(target: Target, kit: Path, source: str, program: str) -> None:
     """Against the kit's library, which the program finds wherever the kit is moved."""
-    options = "-target", target.triple, "-O2", "-s", "-Iinclude", "-Wl,-rpath,$ORIGIN/../lib"
-    run_tool([_zig(), "cc", *options, source, "lib/libarmconv.so", "-o", program], kit)
+    search = [f"-Wl,-rpath,{target.origin}/../lib"] if target.origin else []
+    options = "-target", target.triple, f"-mcpu={target.cpu}", "-O2", "-s", "-Iinclude", *search
+    run_tool([_zig(), "cc", *options, source, target.import_library or target.library, "-o", program], kit)

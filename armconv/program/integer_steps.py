@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
+from typing import TypeAlias
 
 from armconv.graph import Extent
 from armconv.program.steps import Function, Geometry, Target
@@ -97,6 +98,9 @@ class Activated:
         return replace(self, view=views[0])
 
 
+IntegerResult: TypeAlias = Requantized | Dequantized | Sums | Activated
+
+
 @dataclass(frozen=True, slots=True)
 class IntegerConvolve:
     """Convolve on x less its zero point, a scalar, and weights less theirs, one per output channel.
@@ -110,7 +114,7 @@ class IntegerConvolve:
     weight_zero_points: View
     bias: View
     geometry: Geometry
-    result: Requantized | Dequantized | Sums | Activated
+    result: IntegerResult
 
 
 @dataclass(frozen=True, slots=True)

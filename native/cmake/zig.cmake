@@ -23,14 +23,20 @@ function(wrap_zig variable tool)
   file(CHMOD ${path} PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE)
   set(${variable} ${path} CACHE FILEPATH "")
 endfunction()
-# Zig compiles libc++ anew for each way of linking, so CMake's own checks link as the library does: small and stripped.
-wrap_zig(CMAKE_CXX_COMPILER c++ -target ${ARMCONV_TARGET} -mcpu=${ARMCONV_CPU} -Os -s)
+# Linked small, Zig's memcpy moves a byte at a time. Only those of glibc and macOS take its place.
+if(ARMCONV_TARGET MATCHES "linux-gnu|macos")
+  set(linking -Os)
+else()
+  set(linking -O2)
+endif()
+# Zig compiles libc++ anew for each way of linking, so CMake's own checks link as the library does.
+wrap_zig(CMAKE_CXX_COMPILER c++ -target ${ARMCONV_TARGET} -mcpu=${ARMCONV_CPU} ${linking} -s)
 wrap_zig(CMAKE_AR ar)
 wrap_zig(CMAKE_RANLIB ranlib)
 
 set(CMAKE_CXX_FLAGS_INIT "-fomit-frame-pointer -fno-asynchronous-unwind-tables")
-set(CMAKE_EXE_LINKER_FLAGS_INIT -Os)
-set(CMAKE_SHARED_LINKER_FLAGS_INIT -Os)
+set(CMAKE_EXE_LINKER_FLAGS_INIT ${linking})
+set(CMAKE_SHARED_LINKER_FLAGS_INIT ${linking})
 
 # This machine's binary tools do not know the target.
 set(CMAKE_STRIP "" CACHE FILEPATH "")

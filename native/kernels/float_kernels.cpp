@@ -22,13 +22,13 @@ extern const Kernels kKernels{
     only_if(kBuildsBlocks, multiply_blocks),
     only_if(kBuildsWindows, line_input),
     {only_if(kBuildsWindows, line_output<4>), only_if(kBuildsWindows, line_output<6>)},
-    square_rows,
-    fold_rows,
-    fold_columns,
-    softmax_rows,
-    softmax_columns,
-    normalize_rows,
-    weighted_sum,
+    only_if(kBuildsReductions, square_rows),
+    only_if(kBuildsReductions, fold_rows),
+    only_if(kBuildsReductions, fold_columns),
+    only_if(kBuildsReductions, softmax_rows),
+    only_if(kBuildsReductions, softmax_columns),
+    only_if(kBuildsReductions, normalize_rows),
+    only_if(kBuildsReductions, weighted_sum),
 };
 
 }  // namespace armconv::ARMCONV_ISA

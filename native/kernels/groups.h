@@ -8,6 +8,10 @@ namespace armconv {
 constexpr bool kBuildsWindows = kBuildsAny<schema::Convolve, schema::Pooling, schema::Chain>;
 constexpr bool kBuildsProducts = kBuildsAny<schema::Convolve, schema::Chain, schema::Multiply, schema::Attend>;
 constexpr bool kBuildsBlocks = kBuildsAny<schema::BlockMultiply>;
+constexpr bool kBuildsEpilogues =
+    kBuildsWindows || kBuildsProducts || kBuildsBlocks || kBuildsAny<schema::Elementwise, schema::Dequantized>;
+constexpr bool kBuildsReductions =
+    kBuildsWindows || kBuildsProducts || kBuildsAny<schema::Fold, schema::Softmax, schema::Normalize, schema::Resample>;
 constexpr bool kBuildsIntegerProducts = kBuildsAny<schema::IntegerConvolve>;
 
 template <class Kernel>

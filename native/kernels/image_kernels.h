@@ -24,8 +24,8 @@ constexpr ImageKernels<Real> kImageKernels{
     only_if(kBuildsWindows, kIsFloat16 ? nullptr : pool<false>),
     {only_if(kBuildsWindows, kScheme<2, 3>), only_if(kBuildsWindows, kScheme<4, 3>),
      only_if(kBuildsWindows, kScheme<2, 5>)},
-    energy,
-    pointwise,
+    only_if(kBuildsReductions, energy),
+    only_if(kBuildsEpilogues, pointwise),
     kMultipliesByLane,
 };
 

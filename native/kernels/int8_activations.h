@@ -131,6 +131,8 @@ void activate(const Sums& sums, const Activation& activation, const ActivationPa
   }
 }
 
+__attribute__((noinline)) void write_part(float* y, Vector v, Index count) { Part{int(count)}.write(y, v); }
+
 void to_floats(const Sums& sums, const Dequantizing& how) {
   const Sums s = sums;
   const FloatRow scales(how.scales, s.columns), bias(how.bias, s.columns);
@@ -140,19 +142,22 @@ void to_floats(const Sums& sums, const Dequantizing& how) {
   auto run = [&](auto prepare, auto curve) INLINED {
     for_row_pairs(s, prepare, [&](Index row, TwoFloatRows t, const TwoFloatRows& prepared) INLINED {
       curve(t, prepared);
-      auto target = [&](Index i) INLINED { return reinterpret_cast<float*>(s.y[row + i] + s.shift); };
-      if (__builtin_expect(s.columns == kPanel && row + 1 < s.rows, true)) {
-        float* const y[2]{target(0), target(1)};
-        UNROLL for (int i = 0; i < 2 * kVectors; ++i) store(y[i / kVectors] + i % kVectors * kLanes, t.v[i]);
-        return;
-      }
-      float whole[2][kPanel];
-      UNROLL for (int i = 0; i < 2 * kVectors; ++i) store(whole[i / kVectors] + i % kVectors * kLanes, t.v[i]);
-      const Index rows = smaller(2, s.rows - row);
-      NO_UNROLL for (Index i = 0; i < rows; ++i) {
-        for_vectors(s.columns,
-                    [&, y = target(i)](Index k, auto lanes) INLINED { lanes.write(y + k, load(whole[i] + k)); });
-      }
+      // The second row is written first, so that a last row that is alone replaces it.
+      auto target = [&](Index i) INLINED { return reinterpret_cast<float*>(s.y[i] + s.shift); };
+      float* const y[2]{target(row), target(smaller(row + 1, s.rows - 1))};
+      auto write_rows = [&](Index columns) INLINED {
+        UNROLL for (int i = 2 * kVectors - 1; i >= 0; --i) {
+          const Index column = i % kVectors * kLanes;
+          if (column + kLanes <= columns) {
+            store(y[i / kVectors] + column, t.v[i]);
+          } else if (column < columns) {
+            write_part(y[i / kVectors] + column, t.v[i], columns - column);
+          }
+        }
+      };
+      s.columns == kPanel       ? write_rows(kPanel)
+      : s.columns == kPanel / 2 ? write_rows(kPanel / 2)
+                                : write_rows(s.columns);
     });
   };
   auto divisors = [&](TwoFloatRows t) INLINED {

@@ -9,9 +9,15 @@
 
 namespace armconv::ARMCONV_ISA {
 
+#if defined(__ARM_FEATURE_MATMUL_INT8)  // The level below has the others.
+constexpr Multiplier kWords{}, kDepthwise{};
+#else
+constexpr Multiplier kWords = describe<Words>(), kDepthwise = describe<Depthwise>();
+#endif
+
 extern constexpr IntegerProducts kIntegerProducts{
-    only_if(kBuildsIntegerProducts, describe<Words>()), only_if(kBuildsIntegerProducts, kBytes),
-    only_if(kBuildsIntegerProducts, describe<Depthwise>()), only_if(kBuildsBlocks, multiply_rounded_blocks)};
+    only_if(kBuildsIntegerProducts, kWords), only_if(kBuildsIntegerProducts, kBytes),
+    only_if(kBuildsIntegerProducts, kDepthwise), only_if(kBuildsBlocks, multiply_rounded_blocks)};
 
 #if !defined(ARMCONV_PRODUCTS_ONLY)
 extern const IntegerKernels kIntegerKernels{
@@ -20,11 +26,11 @@ extern const IntegerKernels kIntegerKernels{
     pair_up,
     flip,
     only_if(kBuildsIntegerProducts, requantize),
-    only_if(kBuildsIntegerProducts, to_floats),
-    only_if(kBuildsIntegerProducts, activate),
-    quantize_product,
+    only_if(kBuildsAny<schema::Dequantized>, to_floats),
+    only_if(kBuildsAny<schema::Activated>, activate),
+    only_if(kBuildsAny<schema::ProductToBytes>, quantize_product),
     only_if(kBuildsBlocks, round_blocks),
-    arithmetic,
+    only_if(kBuildsAny<schema::IntegerBinary>, arithmetic),
     quantize,
     dequantize,
     extend_range,

@@ -112,24 +112,32 @@ void flip(const ByteRows& rows, uint8_t flip) {
 
 constexpr Index kSpan = 2 * kPanel;
 
-// y[i] = narrow(compute(x...)[i]), where `compute` reads a panel's width from each pointer.
+// y[i] = narrow(compute(x...)[i]) for whole spans, where `compute` reads a panel's width from each pointer.
 template <class Compute, class... T>
-ALWAYS_INLINE void narrow_row(int8_t* y, Index count, const Narrowing& narrowing, Compute compute, const T*... x) {
+ALWAYS_INLINE void narrow_spans(int8_t* y, Index count, const Narrowing& narrowing, Compute compute, const T*... x) {
   const Narrower narrow(narrowing);
-  auto span = [&](Index size, const T*... from) INLINED {
-    const TwoRows rows = narrow(compute(from...), compute((from + kPanel)...));
-    write_bytes(y, rows.first, size), write_bytes(y + smaller(size, kPanel), rows.second, size - kPanel);
-  };
-  for (; count >= kSpan; count -= kSpan, y += kSpan, ((x += kSpan), ...)) span(kSpan, x...);
-  if (!count) return;
+  for (const int8_t* end = y + count; y != end; y += kSpan, ((x += kSpan), ...)) {
+    const TwoRows rows = narrow(compute(x...), compute((x + kPanel)...));
+    write(y, rows.first), write(y + kPanel, rows.second);
+  }
+}
+
+// Call body(y, count, x...) on whole spans, the last of which may be a padded copy.
+template <class Body, class... T>
+ALWAYS_INLINE void in_whole_spans(int8_t* y, Index count, Body body, const T*... x) {
+  const Index whole = count & -kSpan, rest = count - whole;
+  if (whole) body(y, whole, x...);
+  if (!rest) return;
   auto padded = [&](auto* from) INLINED {
     struct {
       std::decay_t<decltype(*from)> values[kSpan];
     } copy{};
-    __builtin_memcpy(copy.values, from, count * sizeof *from);
+    __builtin_memcpy(copy.values, from + whole, rest * sizeof *from);
     return copy;
   };
-  [&](const auto&... copies) INLINED { span(count, copies.values...); }(padded(x)...);
+  int8_t last[kSpan];
+  [&](const auto&... copies) INLINED { body(last, kSpan, copies.values...); }(padded(x)...);
+  __builtin_memcpy(y + whole, last, rest);
 }
 
 // The product of the `double` rule, for an operand of a sum.
@@ -143,13 +151,14 @@ ALWAYS_INLINE Row term(Row x, const Addend& addend) {
   return x;
 }
 
-void arithmetic(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* y, Index count) {
+__attribute__((noinline)) void arithmetic_spans(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* y,
+                                                Index count) {
   const Addend left = op.a, right = op.b;
   const auto operation = op.operation;
   auto run = [&](auto combine) INLINED {
     auto compute = [&](const int8_t* p, const int8_t* q)
                        INLINED { return combine(centered(read<Bytes>(p), left), centered(read<Bytes>(q), right)); };
-    narrow_row(y, count, op.narrowing, compute, a, b);
+    narrow_spans(y, count, op.narrowing, compute, a, b);
   };
   if (op.rule == Rule::kHalfEven && operation != Arithmetic::kMultiply) {
     const float right_factor = operation == Arithmetic::kAdd ? right.factor : -right.factor;
@@ -174,14 +183,20 @@ void arithmetic(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* 
   });
 }
 
-void quantize(const float* x, int8_t* y, Index count, float scale, bool half_away, const Narrowing& narrowing) {
+void arithmetic(const Arithmetic& op, const int8_t* a, const int8_t* b, int8_t* y, Index count) {
+  in_whole_spans(
+      y, count, [&](int8_t* to, Index size, auto*... from) { arithmetic_spans(op, from..., to, size); }, a, b);
+}
+
+__attribute__((noinline)) void quantize_spans(const float* x, int8_t* y, Index count, float scale, bool half_away,
+                                              const Narrowing& narrowing) {
   auto run = [&](auto to_steps) INLINED {
     auto compute = [=](const float* from) INLINED {
       Row row;
       UNROLL for (int v = 0; v < kVectors; ++v) row.v[v] = to_steps(load(from + v * kLanes));
       return row;
     };
-    narrow_row(y, count, narrowing, compute, x);
+    narrow_spans(y, count, narrowing, compute, x);
   };
 #if defined(ARMCONV_AVX2)
   // The product with the reciprocal, corrected by its remainder, is the exact quotient (Brisebarre, Muller and Raina).
@@ -193,6 +208,13 @@ void quantize(const float* x, int8_t* y, Index count, float scale, bool half_awa
   }
 #endif
   run([=](Vector v) INLINED { return half_away ? round_half_away(v / scale) : round_half_even(v / scale); });
+}
+
+void quantize(const float* x, int8_t* y, Index count, float scale, bool half_away, const Narrowing& narrowing) {
+  auto body = [&](int8_t* to, Index size, const float* from) {
+    quantize_spans(from, to, size, scale, half_away, narrowing);
+  };
+  in_whole_spans(y, count, body, x);
 }
 
 void round_blocks(const float* x, Index block, const BlockFormat& format, int8_t* rounded, RoundedChunk* chunks) {

@@ -21,6 +21,13 @@ struct Tile {
   }
 };
 
+// Or Clang moves every row's pointer on, and GCC for x86 works out the final values at length.
+ALWAYS_INLINE void advance_as_written([[maybe_unused]] Index& k, [[maybe_unused]] const std::byte*& weights) {
+#if defined(ARMCONV_AVX2) || defined(__clang__)
+  asm("" : "+r"(k), "+r"(weights));
+#endif
+}
+
 // What a way to multiply has unless it says otherwise. It adds `step`, which takes N steps of the depth at offset k.
 template <class Self>
 struct Dense {
@@ -46,12 +53,11 @@ struct Dense {
       for (const Index last = end - kLongBytes; k <= last; k += kLongBytes, t.weights += kLongBytes * kPanel) {
         __builtin_prefetch(reinterpret_cast<const void*>(t.ahead += t.ahead_step), 0, 2);
         Self::template step<Self::kLongStep>(t, k);
-#if defined(ARMCONV_AVX2)
-        asm("" : "+r"(k), "+r"(t.weights));  // Or the compiler works out their final values, at length.
-#endif
+        advance_as_written(k, t.weights);
       }
       NO_UNROLL for (; Self::kLongStep > 1 && k < end; k += kBytes, t.weights += kBytes * kPanel) {
         Self::template step<1>(t, k);
+        advance_as_written(k, t.weights);
       }
     } while (++tap != p.taps + p.tap_count);
   }
@@ -93,12 +99,13 @@ struct SingleRun : Way {
     const Index end = k + p.run;
     NO_UNROLL for (; (end - k) & (kLongBytes - 1); k += kBytes, t.weights += kBytes * kPanel) {
       Way::template step<1>(t, k);
-      asm("" : "+r"(k), "+r"(t.weights));
+      advance_as_written(k, t.weights);
     }
     NO_UNROLL for (; k != end; k += kLongBytes, t.weights += kLongBytes * kPanel) {
       __builtin_prefetch(reinterpret_cast<const void*>(t.ahead += t.ahead_step), 0, 2);
       Way::template step<Way::kLongStep>(t, k);
-      asm("" : "+r"(k), "+r"(t.weights), "+r"(t.ahead));
+      advance_as_written(k, t.weights);
+      asm("" : "+r"(t.ahead));
     }
   }
 };

@@ -101,7 +101,10 @@ ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) { return vqrdmulhq_s
 ALWAYS_INLINE Bits round_half_even(Vector x, bool = false) { return vcvtnq_s32_f32(vmaxnmq_f32(x, splat(-0x1p15f))); }
 
 ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
-  const int8x16_t flipped = x ^ int8_t(format.flip), zero = vdupq_n_s8(format.zero_point);
+  int8x16_t flipped = x ^ int8_t(format.flip), zero = vdupq_n_s8(format.zero_point);
+#if defined(__clang__)
+  asm("" : "+w"(zero));  // Or it moves the high half down first.
+#endif
   const int16x8_t low = vsubl_s8(vget_low_s8(flipped), vget_low_s8(zero)), high = vsubl_high_s8(flipped, zero);
   return {{vmovl_s16(vget_low_s16(low)), vmovl_high_s16(low), vmovl_s16(vget_low_s16(high)), vmovl_high_s16(high)}};
 }

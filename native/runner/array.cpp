@@ -57,9 +57,12 @@ std::optional<Array> Array::converted(armconv_type other) const {
   bool is_exact = true;
   with_storage(other, [&](auto value) {
     using Limits = std::numeric_limits<decltype(value)>;
+    // Exact also where a long double is only a double.
+    constexpr auto kLeast = static_cast<long double>(Limits::lowest()),
+                   kBeyond = static_cast<long double>(Limits::max()) + 1;
     for (size_t i = 0; i < size() && is_exact; ++i) {
       const long double wide = (*this)[i];
-      if (is_float() || (wide >= Limits::lowest() && wide <= Limits::max())) value = decltype(value)(wide);
+      if (is_float() || (wide >= kLeast && wide < kBeyond)) value = decltype(value)(wide);
       is_exact = is_float() ? std::isfinite(double(value)) == std::isfinite(wide) : value == wide;
       std::memcpy(&result.data[i * sizeof value], &value, sizeof value);
     }

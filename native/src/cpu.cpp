@@ -54,13 +54,32 @@ struct Level {
 };
 
 #if defined(__x86_64__)
+struct Extensions {
+  bool avx2, avx_vnni, avx512, avx512_vnni;
+};
+
+// __builtin_cpu_supports finds nothing in a build by Zig. The system must also save the registers.
+Extensions ask_for_extensions() {
+  struct Leaf {
+    unsigned eax = 0, ebx = 0, ecx = 0, edx = 0;
+    Leaf(unsigned leaf, unsigned part) { __get_cpuid_count(leaf, part, &eax, &ebx, &ecx, &edx); }
+  };
+  const Leaf basic(1, 0), extended(7, 0), more(7, 1);
+  auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
+  if (!has(basic.ecx, bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C) || !has(extended.ebx, bit_AVX2)) return {};
+  constexpr unsigned kSavesAvx = 0x06, kSavesAvx512 = 0xe6, kAvxVnni = 1 << 4;
+  unsigned saved;
+  asm volatile("xgetbv" : "=a"(saved) : "c"(0) : "edx");
+  if (!has(saved, kSavesAvx)) return {};
+  const bool avx512 = has(saved, kSavesAvx512) && has(extended.ebx, bit_AVX512F);
+  return {true, extended.eax >= 1 && has(more.eax, kAvxVnni), avx512,
+          avx512 && has(extended.ebx, bit_AVX512VL | bit_AVX512BW) && has(extended.ecx, bit_AVX512VNNI)};
+}
+
 // Asked once, since a virtual machine traps the instruction.
-bool has_avx_vnni() {
-  static const bool is_present = [] {
-    unsigned eax, ebx, ecx, edx;
-    return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax >> 4 & 1;
-  }();
-  return is_present;
+Extensions extensions() {
+  static const Extensions present = ask_for_extensions();
+  return present;
 }
 #endif
 
@@ -79,6 +98,7 @@ const IntegerKernels* neon_with() {
   static const IntegerKernels kernels = [] {
     IntegerKernels all = neon::kIntegerKernels;
     static_cast<IntegerProducts&>(all) = Products;
+    all.words = dotprod::kIntegerProducts.words, all.depthwise = dotprod::kIntegerProducts.depthwise;
     return all;
   }();
   return &kernels;
@@ -111,17 +131,15 @@ std::vector<Level> levels() {
   all.push_back({"generic", true, &generic::kKernels, &generic::kIntegerKernels});
 #endif
 #if defined(__x86_64__)
-  const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-  all.push_back({"avx2", has_avx2, &avx2::kKernels, &avx2::kIntegerKernels});
+  const Extensions has = extensions();
+  all.push_back({"avx2", has.avx2, &avx2::kKernels, &avx2::kIntegerKernels});
 #if defined(ARMCONV_HAS_HALF_STEPS)
-  all.push_back({"emulatedfp16", has_avx2, nullptr, nullptr, true, &emulatedfp16::kHalfKernels});
+  all.push_back({"emulatedfp16", has.avx2, nullptr, nullptr, true, &emulatedfp16::kHalfKernels});
 #endif
-  all.push_back({"emulatedvnni", has_avx2, nullptr, &emulatedvnni::kIntegerKernels, true});
-  all.push_back({"avxvnni", has_avx2 && has_avx_vnni(), nullptr, &avxvnni::kIntegerKernels});
-  all.push_back({"avx512", has_avx2 && (kSanitized || __builtin_cpu_supports("avx512f")), &avx512::kKernels});
-  const bool has_vnni =
-      __builtin_cpu_supports("avx512vnni") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw");
-  all.push_back({"avx512vnni", has_avx2 && has_vnni, nullptr, &avx512vnni::kIntegerKernels});
+  all.push_back({"emulatedvnni", has.avx2, nullptr, &emulatedvnni::kIntegerKernels, true});
+  all.push_back({"avxvnni", has.avx_vnni, nullptr, &avxvnni::kIntegerKernels});
+  all.push_back({"avx512", kSanitized ? has.avx2 : has.avx512, &avx512::kKernels});
+  all.push_back({"avx512vnni", has.avx512_vnni, nullptr, &avx512vnni::kIntegerKernels});
 #elif defined(__aarch64__)
   all.push_back({"neon", true, &neon::kKernels, &neon::kIntegerKernels});
   const Extensions has = extensions();

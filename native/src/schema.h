@@ -690,6 +690,7 @@ enum class Rounding : uint8_t {
 // `factors`, float64, and `exponents`, int32, have the view's shape. The factor is factors * 2**exponents. Under
 // DOUBLE and Q15 it is the rule's whole fraction and its power of two, and otherwise the exponents are zero.
 struct Requantized {
+  static constexpr char kName[] = "Requantized";
   View view{};
   View factors{};
   View exponents{};
@@ -712,6 +713,7 @@ struct Requantized {
 
 // Where sums go as float32(sums) * (scale * scales) + bias. `scale` is a scalar, the others one per channel.
 struct Dequantized {
+  static constexpr char kName[] = "Dequantized";
   Target target{};
   View scale{};
   View scales{};
@@ -728,6 +730,7 @@ struct Dequantized {
 
 // Where sums go as they are: int32, which wraps, for 8-bit operands, or int64 for any.
 struct Sums {
+  static constexpr char kName[] = "Sums";
   View view{};
 
   template <class Table>
@@ -741,6 +744,7 @@ struct Sums {
 // `scales` and `gains` are constant, with one value per channel. The function is CLIP, LEAKY_RELU, SILU, HARD_SWISH or
 // GELU.
 struct Activated {
+  static constexpr char kName[] = "Activated";
   View view{};
   View scales{};
   Function function{};

@@ -33,7 +33,7 @@ def test_an_edited_kit_is_not_replaced(cli, digits):
 
 
 def test_wrong_requests_are_named(cli, digits):
-    assert "aarch64-linux" in cli("kit", digits, "--target", "z80", status=2).output
+    assert "x86_64-windows" in cli("kit", digits, "--target", "z80", status=2).output
     assert "add --pixels" in cli("kit", digits, *TARGET, "--mean", "128", status=2).output
     assert "share a name" in cli("kit", digits, *TARGET, "--with", shutil.copy(digits, "Digits.net"), status=2).output
     armconv.convert(graph_of(lambda g, x: g.matmul(x, x), np.eye(3)), "doubles.acnn")

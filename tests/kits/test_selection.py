@@ -9,6 +9,7 @@ from armconv.kits.selection import Selection
 from armconv.layers import Softmax
 from armconv.model import read_model
 from armconv.program.steps import Convolve
+from tests.networks import converted
 from tests.support import ROOT, graph_of
 
 NATIVE = ROOT / "native"
@@ -16,6 +17,8 @@ CALLERS = {
     "kBuildsWindows": {"channelwise", "direct", "winograd", "winograd_lines"},
     "kBuildsProducts": {"direct", "halves", "multiply", "winograd", "winograd_lines"},
     "kBuildsBlocks": {"blocks"},
+    "kBuildsEpilogues": {"epilogue"},
+    "kBuildsReductions": {"attention", "direct", "indexing", "reductions", "winograd", "winograd_lines"},
     "kBuildsIntegerProducts": {"int8_convolution"},
 }
 """The files that only the steps of each group in groups.h reach."""
@@ -23,6 +26,9 @@ MEMBERS = {
     "kBuildsWindows": "sparse_gemm depthwise grouped max_pool sum_pool winograd line_input line_output",
     "kBuildsProducts": "gemm multiply_half_row multiply_strip_by_rows multiply_strip_by_columns",
     "kBuildsBlocks": "multiply_blocks round_blocks",
+    "kBuildsEpilogues": "pointwise",
+    "kBuildsReductions": "energy square_rows fold_rows fold_columns softmax_rows softmax_columns normalize_rows "
+    "weighted_sum",
     "kBuildsIntegerProducts": "words bytes depthwise requantize to_floats activate",
 }
 
@@ -36,6 +42,23 @@ def test_the_steps_of_all_models_are_kept():
     programs = [program_of(graph_of(build, (4, 5))) for build in (softmax, transpose)]
     assert Selection.of(programs[:1]) == Selection(("Softmax",), float16=False)
     assert Selection.of(programs) == Selection(("Copy", "Softmax"), float16=False)
+
+
+def test_every_step_with_an_epilogue_keeps_its_kernel():
+    owners = [
+        text.split()[0]
+        for text in (NATIVE / "src" / "schema.h").read_text().split("\nstruct ")
+        if "\n  Target " in text
+    ]
+    groups = (NATIVE / "kernels" / "groups.h").read_text().split("kBuildsReductions")[0]
+    assert len(owners) > 5
+    assert {*owners} <= {*re.findall(r"schema::(\w+)", groups)}
+
+
+def test_the_results_of_integer_convolutions_are_kept(tmp_path):
+    steps = Selection.of([program_of(converted("residual-int8", tmp_path))]).steps
+    assert {"IntegerConvolve", "Requantized"} <= {*steps}
+    assert "Activated" not in steps
 
 
 def test_float16_is_kept_for_a_step_or_a_buffer_that_permits_it(digits):

@@ -27,7 +27,11 @@ class ByteConvolution : public IntegerConvolution {
                                                        : "direct") +
              (element_ == 1 ? " int8" : " int16");
     if (is_winograd()) kernel = "winograd int16", granule = 2;
-    std::visit([&](const auto& result) { prepare_result(result, setup); }, op.result);
+    auto prepare_if_built = [&](const auto& result) {
+      if constexpr (!kBuildsAny<std::decay_t<decltype(result)>>) refuse_left_out(result.kName);
+      prepare_result(result, setup);
+    };
+    std::visit(prepare_if_built, op.result);
     prepare_weights(setup);
     plan_blocks(setup);
   }
@@ -179,7 +183,7 @@ class ByteConvolution : public IntegerConvolution {
         multiply(frame, scratch, format, {begin, ends[phase]}, panels, phase);
       }
     }
-    if (floats_) {
+    if (kBuildsAny<schema::Dequantized> && floats_) {
       auto channel_of = [&](Index panel) {
         return panel / panels_.panels_in_group * panels_.filters_in_group + panel % panels_.panels_in_group * kPanel;
       };

@@ -1,7 +1,6 @@
 """Lowering of quantised convolutions and fully connected layers."""
 
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
 
@@ -23,11 +22,18 @@ from armconv.compiler.rules.quantized.rounded import activated, ends_in_bytes
 from armconv.graph import FLOAT32, INT32, INT64, Node, Tensor
 from armconv.layers import Conv, ConvTranspose, QuantizedWeighted, Requantization, Weighted
 from armconv.layers.quantized.conversion import quantization_of
-from armconv.program.integer_steps import Activated, Dequantized, IntegerConvolve, Requantized, Rounding, Sums, ToBytes
+from armconv.program.integer_steps import (
+    Activated,
+    Dequantized,
+    IntegerConvolve,
+    IntegerResult,
+    Requantized,
+    Rounding,
+    Sums,
+    ToBytes,
+)
 from armconv.program.steps import Apply, Function, Geometry, Target
 from armconv.program.views import DataType, View
-
-Result: TypeAlias = Requantized | Dequantized | Sums | Activated
 
 
 def _free_weights(node: Node) -> str | None:
@@ -57,7 +63,7 @@ def _has_short_differences(weights: Tensor) -> bool:
     return weights.dtype.itemsize == 1 and max(map(abs, quantization_of(weights).zero_points)) < 2**8
 
 
-def _result(e: Emitter, layer: QuantizedWeighted, node: Node) -> Result:
+def _result(e: Emitter, layer: QuantizedWeighted, node: Node) -> IntegerResult:
     x, weights, bias, *live = node.inputs
     if isinstance(layer.output, Requantization):
         factors = layer.factors(quantization_of(x), quantization_of(weights))
@@ -75,7 +81,7 @@ def _result(e: Emitter, layer: QuantizedWeighted, node: Node) -> Result:
     )
 
 
-def _emit_result(e: Emitter, sums: View, result: Result) -> None:
+def _emit_result(e: Emitter, sums: View, result: IntegerResult) -> None:
     """Finish sums in steps of their own, which take any type."""
     if isinstance(result, Requantized):
         emit_requantize(e, sums.broadcast(result.view.shape), result)
@@ -95,7 +101,7 @@ def _emit_result(e: Emitter, sums: View, result: Result) -> None:
         emit_elementwise(e, floats, Target(y.view, (*links, *y.epilogue)))
 
 
-def _is_fused(result: Result) -> bool:
+def _is_fused(result: IntegerResult) -> bool:
     """Whether the convolution step can finish the sums itself."""
     if not isinstance(result, Requantized):
         return True
@@ -114,7 +120,7 @@ class _Products:
     weight_zero_points: View
     bias: View
 
-    def emit_layer(self, layer: Weighted, x: View, weights: View, result: Result) -> None:
+    def emit_layer(self, layer: Weighted, x: View, weights: View, result: IntegerResult) -> None:
         if isinstance(layer, Conv):
             self.emit(x, weights, geometry_of(layer.window, x), result)
         elif isinstance(layer, ConvTranspose):
@@ -124,7 +130,7 @@ class _Products:
             for source, *views in slabs(self.e, [x, *result.views], rank=4, keep=1):
                 self.emit(source, weights.unsqueezed(1).unsqueezed(1), POINTWISE, result.with_views(views))
 
-    def emit(self, x: View, weights: View, geometry: Geometry, result: Result) -> None:
+    def emit(self, x: View, weights: View, geometry: Geometry, result: IntegerResult) -> None:
         e = self.e
         if (is_empty := has_no_products(x, weights, result.views[0])) != 0:
             with e.unless(1 - is_empty):
@@ -133,7 +139,7 @@ class _Products:
             with e.unless(is_empty):
                 self._emit_products(x, packable(e, weights), geometry, result)
 
-    def _emit_products(self, x: View, weights: View, geometry: Geometry, result: Result) -> None:
+    def _emit_products(self, x: View, weights: View, geometry: Geometry, result: IntegerResult) -> None:
         e, y = self.e, result.views[0]
         if len(geometry.kernel) <= 2 and _is_fused(result):
             x, geometry = _without_skipped_pixels(as_image(x), geometry_part(geometry, slice(2)))
