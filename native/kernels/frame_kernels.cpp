@@ -62,6 +62,10 @@ ALWAYS_INLINE void decode_columns(const FrameLines& lines, Fetch fetch) {
   const FrameLines job = lines;  // A copy, which the stores cannot change.
   const YuvMatrix matrix = job.matrix;
   const Index red = job.bgr ? 2 : 0;
+  // The rounding, and what black and grey take away, join the part that neighbours share.
+  const int32_t start = (1 << (kYuvBits - 1)) - matrix.black * matrix.gain;
+  const int32_t starts[3]{start - 128 * matrix.red_v, start - 128 * (matrix.green_u + matrix.green_v),
+                          start - 128 * matrix.blue_u};
   Bits chroma[3] = {};
   int32_t* y = job.decoded;
   const Index* offsets = job.offsets;
@@ -69,13 +73,13 @@ ALWAYS_INLINE void decode_columns(const FrameLines& lines, Fetch fetch) {
     Bits c[4];
     if constexpr (IsYuv) {
       if (offsets[1] != shared) {
-        const Bits u = fetch(1, offsets[1]) - 128, v = fetch(2, offsets[2]) - 128;
-        chroma[0] = v * matrix.red_v, chroma[2] = u * matrix.blue_u;
-        chroma[1] = u * matrix.green_u + v * matrix.green_v;
+        const Bits u = fetch(1, offsets[1]), v = fetch(2, offsets[2]);
+        chroma[0] = v * matrix.red_v + starts[0], chroma[2] = u * matrix.blue_u + starts[2];
+        chroma[1] = u * matrix.green_u + v * matrix.green_v + starts[1];
         shared = offsets[1];
       }
-      const Bits zero{}, level = fetch(0, offsets[0]) - matrix.black;
-      const Bits luma = (level > zero ? level : zero) * matrix.gain + (1 << (kYuvBits - 1));
+      const Bits black = Bits{} + matrix.black, level = fetch(0, offsets[0]);
+      const Bits luma = (level > black ? level : black) * matrix.gain;
       UNROLL for (int i = 0; i < 3; ++i) c[i] = limited((luma + chroma[i]) >> kYuvBits, 255);
     } else {
       UNROLL for (int i = 0; i < Components; ++i) c[i] = fetch(i, offsets[i]);
@@ -119,9 +123,13 @@ ALWAYS_INLINE void filter_columns(const FrameFilter& filter, const int32_t* deco
   for (const FrameWindow *window = filter.windows, *end = window + filter.outputs; window != end; ++window) {
     Bits sums[Channels] = {};
     const int32_t* x = decoded + (window->first - origin) * Channels * kLanes;
-    for (const int32_t* last = weight + window->count; weight != last; ++weight, x += Channels * kLanes) {
-      UNROLL for (int c = 0; c < Channels; ++c) sums[c] += read<Bits>(x + c * kLanes) * *weight;
-    }
+    auto add_tap = [&]() INLINED {
+      UNROLL for (int c = 0; c < Channels; ++c, x += kLanes) sums[c] += read<Bits>(x) * *weight;
+      ++weight;
+    };
+    const int32_t* last = weight + window->count;
+    if (window->count % 2) add_tap();
+    while (weight != last) add_tap(), add_tap();
     UNROLL for (int c = 0; c < Channels; ++c, y += kLanes) write(y, scaled_down(sums[c], rounding));
   }
 }

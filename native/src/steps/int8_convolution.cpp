@@ -54,7 +54,8 @@ class ByteConvolution : public IntegerConvolution {
     const Index taps = vertical.kernel * horizontal.kernel;
     if (is_depthwise_) {
       const Index run = vertical.kernel * window_.cells.size() * window_.group;
-      return {kernels_.depthwise, filters_, 1, run, 1, window_.phases, window_.places.data()};
+      return {
+          kernels_.depthwise, filters_, 1, run, 1, window_.phases, window_.group > 1 ? window_.places.data() : nullptr};
     }
     const Index runs = rows_are_runs_ ? vertical.kernel : taps, run = filters_.values() / runs;
     const bool takes_bytes = kernels_.bytes.run && filters_.is_constant() && setup.once([&] {
@@ -134,8 +135,7 @@ class ByteConvolution : public IntegerConvolution {
     slice_ = window_.group > 1 && channel_parts > kSlice + 1 ? kSlice : channel_parts;
     const Index channels = is_depthwise_ ? std::min(slice_ * kPanel, x.shape[3]) : x.shape[3];
     const double pixel_bytes = double(channels) * element_ * vertical.stride * horizontal.stride;
-    const bool has_large_weights = weight_bytes > kBlockBytes;
-    const Index block_bytes = kBlockBytes / (has_large_weights ? 1 : 2);
+    const Index block_bytes = weight_bytes > kBlockBytes ? kBlockBytes : kBlockBytes / 2;
     size_blocks(Index(std::clamp<double>(block_bytes / pixel_bytes, kChunkUnit + 4, 2048)));
     const Index pixels = block_rows * block_columns, area = granule * granule;
     const Index units =
@@ -201,7 +201,7 @@ class ByteConvolution : public IntegerConvolution {
     const Index filters = panels_.filters_in_group, y_element = element_bytes(y.type);
     Products products{};
     products.taps = taps_.data(), products.tap_count = taps_.size(), products.run = panels_.padded_run * element_;
-    products.panel_bytes = panels_.panel_bytes, products.sums = sums_.in(scratch),
+    products.panel_bytes = panels_.panel_bytes, products.sums = sums_.in(scratch);
     products.pipeline = current_pipeline();
     products.zero_point = staging_ ? staging_->zero_point(format) : format.zero_point + (format.flip ? 128 : 0);
     Requantizing result{};

@@ -14,6 +14,7 @@ CellWindow::CellWindow(const Axis& vertical, const Axis& horizontal, Index group
       in_row[phase * horizontal.kernel + tap] = (cells.size() - 1) * group + pixel % group;
     }
   }
+  if (group == 1) return;
   for (Index row = 0; row < phases * vertical.kernel; ++row) {
     for (Index tap = 0; tap < horizontal.kernel; ++tap) {
       places.push_back(row % vertical.kernel * cells.size() * group +

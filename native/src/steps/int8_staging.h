@@ -13,7 +13,7 @@ struct CellWindow {
 
   Index group, phases;
   std::vector<Index> cells;   // Those of a row that any phase reads.
-  std::vector<Index> places;  // [phase][weight]: where that goes in [kernel row][cell][pixel].
+  std::vector<Index> places;  // [phase][weight]: where that goes in [kernel row][cell][pixel]. None for single pixels.
 };
 
 class IntegerStaging {
