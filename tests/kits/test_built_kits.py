@@ -67,7 +67,7 @@ def launcher(kit, cpu):
         command = [*start, kit / "bin" / (program if cpu else f"{program}.exe"), *map(str, arguments)]
         result = subprocess.run(command, env=os.environ | WINE, capture_output=True, text=True)
         assert result.returncode == status, result.stdout + result.stderr
-        return result.stdout + result.stderr
+        return result.stderr + result.stdout  # qemu may warn.
 
     return run
 
