@@ -62,10 +62,10 @@ def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> No
     """With `halve`, every large float32 constant that float16 holds exactly is stored as float16."""
     arrays = list(network.executable.constants) if network.executable else []
     scaled = scaled_constants(network.graph, arrays)
-    indices = {constant_key(array): index for index, array in enumerate(arrays)}
+    indices = {_blob_key(array): index for index, array in enumerate(arrays)}
 
     def blob_index(array: Array) -> int:
-        index = indices.setdefault(constant_key(array), len(arrays))
+        index = indices.setdefault(_blob_key(array), len(arrays))
         if index == len(arrays):
             arrays.append(array)
         return index
@@ -91,6 +91,11 @@ def write_acnn(path: Path, network: StoredNetwork, *, halve: bool = False) -> No
             file.write(chunk)
             checksum = zlib.crc32(chunk, checksum)
         file.write(_TRAILER.pack(_aligned(len(head)), checksum, IDENTIFIER))
+
+
+def _blob_key(array: Array) -> object:
+    """The constants of a program that was read are plain bytes, and its graph's are views of them."""
+    return constant_key(array.reshape(-1).view(np.uint8) if array.flags.c_contiguous else array)
 
 
 def _content(head: bytes, arrays: Sequence[Array], blobs: Sequence[Blob]) -> Iterator[bytes | memoryview]:
@@ -130,9 +135,9 @@ def read_acnn(path: Path) -> StoredNetwork:
         blobs = [np.frombuffer(weights, np.uint8, blob.bytes, blob.offset) for blob in record.blobs]
         for index, blob in enumerate(record.blobs):
             if blob.halved:
-                blobs[index] = blobs[index].view(np.float16).astype(np.float32).view(np.uint8)
+                blobs[index] = blobs[index].view(np.float16).astype(np.float32)
             elif blob.scaling:
-                blobs[index] = expanded(blobs[index].view(np.int8), blob.scaling).view(np.uint8)
+                blobs[index] = expanded(blobs[index].view(np.int8), blob.scaling)
         reader = GraphReader(record, blobs)
         graph = reader.read()
         for part in reader.graphs:

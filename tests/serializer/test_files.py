@@ -120,3 +120,16 @@ def test_symmetric_int8_weights_of_float_layers_are_stored_once(path, axis, zero
     np.save(path.with_name("x.npy"), zeros)
     subprocess.run([RUNNER, path, "-i", path.with_name("x.npy"), "-o", path.with_name("y.npy")], check=True)
     np.testing.assert_array_equal(np.load(path.with_name("y.npy")), expected)
+
+
+def test_a_file_that_is_written_again_is_the_same(path, tmp_path):
+    def build(g, x):
+        codes = g.constant(np.int8(normal(40, 40) * 20), quant=Quantization.of(0.3, 0))
+        halves = g.constant(np.float32(np.float16(normal(40, 40, seed=1))))
+        for term in (g.add(Dequantize(), codes), halves, g.constant(normal(40, 40, seed=2)), g.constant(normal(40))):
+            x = g.unary("sin", g.binary("add", x, term))
+        return x
+
+    armconv.convert(graph_of(build, (40, 40)), path)
+    armconv.convert(path, tmp_path / "again.acnn")
+    assert (tmp_path / "again.acnn").read_bytes() == path.read_bytes()
