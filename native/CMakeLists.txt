@@ -52,7 +52,8 @@ macro(add_steps target)
   target_compile_options(${target} PRIVATE -ffp-contract=off $<$<CONFIG:Release>:-O2>
                                            $<$<BOOL:${ARMCONV_SANITIZE}>:-fsanitize=fuzzer-no-link>)
   if(ARMCONV_STEPS)
-    target_compile_options(${target} PRIVATE -Os)
+    target_compile_options(${target} PRIVATE -Os -fno-rtti
+                                             "$<$<CXX_COMPILER_ID:Clang>:SHELL:-Xclang -fmerge-functions>")
   endif()
   # Most of the time to compile a file goes to the schema's structs, so files are compiled together.
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

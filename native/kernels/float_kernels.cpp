@@ -22,12 +22,12 @@ extern const Kernels kKernels{
     only_if(kBuildsBlocks, multiply_blocks),
     only_if(kBuildsWindows, line_input),
     {only_if(kBuildsWindows, line_output<4>), only_if(kBuildsWindows, line_output<6>)},
-    only_if(kBuildsReductions, square_rows),
+    only_if(kBuildsWindows, square_rows),
     only_if(kBuildsReductions, fold_rows),
     only_if(kBuildsReductions, fold_columns),
-    only_if(kBuildsReductions, softmax_rows),
-    only_if(kBuildsReductions, softmax_columns),
-    only_if(kBuildsReductions, normalize_rows),
+    only_if(kBuildsNormalizers, softmax_rows),
+    only_if(kBuildsNormalizers, softmax_columns),
+    only_if(kBuildsNormalizers, normalize_rows),
     only_if(kBuildsReductions, weighted_sum),
 };
 

@@ -10,8 +10,8 @@ constexpr bool kBuildsProducts = kBuildsAny<schema::Convolve, schema::Chain, sch
 constexpr bool kBuildsBlocks = kBuildsAny<schema::BlockMultiply>;
 constexpr bool kBuildsEpilogues =
     kBuildsWindows || kBuildsProducts || kBuildsBlocks || kBuildsAny<schema::Elementwise, schema::Dequantized>;
-constexpr bool kBuildsReductions =
-    kBuildsWindows || kBuildsProducts || kBuildsAny<schema::Fold, schema::Softmax, schema::Normalize, schema::Resample>;
+constexpr bool kBuildsReductions = kBuildsWindows || kBuildsProducts || kBuildsAny<schema::Fold, schema::Resample>;
+constexpr bool kBuildsNormalizers = kBuildsAny<schema::Softmax, schema::Normalize, schema::Attend>;
 constexpr bool kBuildsIntegerProducts = kBuildsAny<schema::IntegerConvolve>;
 
 template <class Kernel>

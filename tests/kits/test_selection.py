@@ -18,17 +18,18 @@ CALLERS = {
     "kBuildsProducts": {"direct", "halves", "multiply", "winograd", "winograd_lines"},
     "kBuildsBlocks": {"blocks"},
     "kBuildsEpilogues": {"epilogue"},
-    "kBuildsReductions": {"attention", "direct", "indexing", "reductions", "winograd", "winograd_lines"},
+    "kBuildsReductions": {"attention", "direct", "indexing", "reductions", "winograd"},
+    "kBuildsNormalizers": {"attention", "reductions"},
     "kBuildsIntegerProducts": {"int8_convolution"},
 }
 """The files that only the steps of each group in groups.h reach."""
 MEMBERS = {
-    "kBuildsWindows": "sparse_gemm depthwise grouped max_pool sum_pool winograd line_input line_output",
+    "kBuildsWindows": "sparse_gemm depthwise grouped max_pool sum_pool winograd line_input line_output square_rows",
     "kBuildsProducts": "gemm multiply_half_row multiply_strip_by_rows multiply_strip_by_columns",
     "kBuildsBlocks": "multiply_blocks round_blocks",
     "kBuildsEpilogues": "pointwise",
-    "kBuildsReductions": "energy square_rows fold_rows fold_columns softmax_rows softmax_columns normalize_rows "
-    "weighted_sum",
+    "kBuildsReductions": "energy fold_rows fold_columns weighted_sum",
+    "kBuildsNormalizers": "softmax_rows softmax_columns normalize_rows",
     "kBuildsIntegerProducts": "words bytes depthwise requantize to_floats activate",
 }
 
