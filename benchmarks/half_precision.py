@@ -1,4 +1,4 @@
-"""What float16 gains and loses on ImageNet classifiers: float16.py MODEL.onnx... [--images FOLDER]
+"""What float16 gains and loses on ImageNet classifiers: half_precision.py MODEL.onnx... [--images FOLDER]
 
 It counts the instructions of one inference under qemu, beside ncnn; that needs pnnx, and what neon.py needs. With
 images it counts instead how many top answers the float16 kernels keep.
