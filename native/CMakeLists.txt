@@ -119,7 +119,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "^(x86_64|AMD64)$")
   add_int8_kernels(avx2 8 16 -mavx2 -mfma)
   add_int8_kernels(emulatedvnni 8 16 -mavx2 -mfma -DARMCONV_VNNI)
   add_int8_kernels(avxvnni 8 16 -mavx2 -mfma -mavxvnni -DARMCONV_VNNI)
-  add_int8_kernels(avx512vnni 8 32 -mfma -mavx512vl -mavx512bw -mavx512vnni -DARMCONV_VNNI)
+  add_int8_kernels(avx512vnni 16 32 -mfma -mavx512vl -mavx512bw -mavx512vnni -DARMCONV_VNNI)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "^(arm|aarch64)" AND CMAKE_SIZEOF_VOID_P EQUAL 4)
   # NEON flushes denormals here, so GCC uses it only if told that math may be unsafe. Nothing else may be.
   set(neon_floats -funsafe-math-optimizations -fno-associative-math -fno-reciprocal-math -fsigned-zeros

@@ -6,12 +6,13 @@
 
 #include "block_squares.h"
 #include "blocks.h"
+#include "gates.h"
 #include "int8_multipliers.h"
 
 namespace armconv {
 namespace {
 
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
 
 template <int CodeBits>
 struct Dot {
@@ -27,18 +28,18 @@ struct Dot {
 
   template <int Quad>
   static ALWAYS_INLINE void add(Sum& sum, Bits codes, Sixteen row) {
-    const __m256i w = __m256i(codes), a = repeated_word(reinterpret_cast<const std::byte*>(row) + 4 * Quad);
+    const Packed w = Packed(codes), a = repeated_word(reinterpret_cast<const std::byte*>(row) + 4 * Quad);
 #if defined(ARMCONV_VNNI)
-    add_quads(sum, kOffset ? w ^ _mm256_set1_epi8(INT8_MIN) : w, a);
+    add_quads(sum, kOffset ? w ^ ARMCONV_X86(set1_epi8)(INT8_MIN) : w, a);
 #else
-    if constexpr (CodeBits == 4) return settle(sum, _mm256_add_epi16(__m256i(sum), _mm256_maddubs_epi16(w, a)));
+    if constexpr (CodeBits == 4) return settle(sum, _mm256_add_epi16(Packed(sum), _mm256_maddubs_epi16(w, a)));
     add_quads(sum, _mm256_abs_epi8(w), _mm256_sign_epi8(a, w));
 #endif
   }
 
   static ALWAYS_INLINE Bits total(Sum sum) {
 #if !defined(ARMCONV_VNNI)
-    if constexpr (CodeBits == 4) return Bits(_mm256_madd_epi16(__m256i(sum), _mm256_set1_epi16(1)));
+    if constexpr (CodeBits == 4) return Bits(_mm256_madd_epi16(Packed(sum), _mm256_set1_epi16(1)));
 #endif
     return sum;
   }
@@ -108,17 +109,6 @@ struct Dot {
 
 #endif
 
-// a * b + c. These kernels are compiled so that nothing fuses by itself.
-ALWAYS_INLINE Vector fused(Vector a, Vector b, Vector c) {
-#if defined(ARMCONV_AVX2)
-  return _mm256_fmadd_ps(a, b, c);
-#elif defined(ARMCONV_NEON)
-  return vfmaq_f32(c, a, b);
-#else
-  return a * b + c;
-#endif
-}
-
 // Add one chunk of a panel to the sums of MR rows.
 template <int CodeBits, int MR>
 ALWAYS_INLINE void add_chunk(Vector (&sums)[MR][kBlockVectors], const BlockFormat& format, const std::byte* head,
@@ -147,7 +137,8 @@ ALWAYS_INLINE void add_chunk(Vector (&sums)[MR][kBlockVectors], const BlockForma
     const Vector step = splat(chunk[m * chunks].step), total = splat(chunk[m * chunks].negated_total);
     UNROLL for (int v = 0; v < kBlockVectors; ++v) {
       const Vector zero_point = D::kOffset ? zero_points.v[v] + float(D::kOffset) : zero_points.v[v];
-      sums[m][v] = fused(fused(zero_point, total, to_float(D::total(dots[m][v]))), step * scales.v[v], sums[m][v]);
+      sums[m][v] =
+          times_plus(times_plus(zero_point, total, to_float(D::total(dots[m][v]))), step * scales.v[v], sums[m][v]);
     }
   }
 }

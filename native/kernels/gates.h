@@ -23,8 +23,8 @@ constexpr int kPowerTerms = sizeof kPowerOfTwo / sizeof *kPowerOfTwo;
 
 // Fused also in the integer kernels, where the compiler may not do so by itself.
 ALWAYS_INLINE Vector times_plus(Vector a, Vector b, Vector c) {
-#if defined(ARMCONV_AVX2) && !defined(ARMCONV_HALF)
-  return _mm256_fmadd_ps(a, b, c);
+#if defined(ARMCONV_X86) && !defined(ARMCONV_HALF)
+  return ARMCONV_X86(fmadd_ps)(a, b, c);
 #elif defined(ARMCONV_NEON)
   return vfmaq_f32(c, a, b);
 #else

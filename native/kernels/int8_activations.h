@@ -31,8 +31,8 @@ struct TwoFloatRows {
   ALWAYS_INLINE void then(Operation operation) {
     UNROLL for (int i = 0; i < 2 * kVectors; ++i) {
       Vector result = operation(v[i], i, i % kVectors);
-#if defined(ARMCONV_AVX2)
-      asm volatile("" : "+x"(result));
+#if defined(ARMCONV_X86)
+      asm volatile("" : "+v"(result));
 #elif defined(ARMCONV_NEON)
       asm volatile("" : "+w"(result));
 #endif

@@ -7,32 +7,32 @@
 namespace armconv {
 namespace {
 
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
 
-ALWAYS_INLINE __m256i repeated_word(const std::byte* p) { return _mm256_castps_si256(_mm256_set1_ps(read<float>(p))); }
+ALWAYS_INLINE Packed repeated_word(const std::byte* p) { return Packed(ARMCONV_X86(set1_ps)(read<float>(p))); }
 
 // Integer sums may be regrouped, which compilers do until the accumulators spill. This fixes the order.
-ALWAYS_INLINE void settle(Bits& sum, __m256i value) {
+ALWAYS_INLINE void settle(Bits& sum, Packed value) {
   sum = Bits(value);
   asm volatile("" : "+v"(sum));
 }
 
-ALWAYS_INLINE void add_pairs(Bits& sum, __m256i a, __m256i w) {
+ALWAYS_INLINE void add_pairs(Bits& sum, Packed a, Packed w) {
 #if defined(__AVX512VNNI__)
-  settle(sum, _mm256_dpwssd_epi32(__m256i(sum), a, w));
+  settle(sum, _mm512_dpwssd_epi32(Packed(sum), a, w));
 #elif defined(__AVXVNNI__)
-  settle(sum, _mm256_dpwssd_avx_epi32(__m256i(sum), a, w));
+  settle(sum, _mm256_dpwssd_avx_epi32(Packed(sum), a, w));
 #else
-  settle(sum, _mm256_add_epi32(__m256i(sum), _mm256_madd_epi16(a, w)));
+  settle(sum, _mm256_add_epi32(Packed(sum), _mm256_madd_epi16(a, w)));
 #endif
 }
 
 // Products of four unsigned bytes of `a` and four signed ones of `w`.
-ALWAYS_INLINE void add_quads(Bits& sum, __m256i a, __m256i w) {
+ALWAYS_INLINE void add_quads(Bits& sum, Packed a, Packed w) {
 #if defined(__AVX512VNNI__)
-  settle(sum, _mm256_dpbusd_epi32(__m256i(sum), a, w));
+  settle(sum, _mm512_dpbusd_epi32(Packed(sum), a, w));
 #elif defined(__AVXVNNI__)
-  settle(sum, _mm256_dpbusd_avx_epi32(__m256i(sum), a, w));
+  settle(sum, _mm256_dpbusd_avx_epi32(Packed(sum), a, w));
 #elif defined(ARMCONV_VNNI)  // What that instruction does, to test these kernels on CPUs without it.
   add_pairs(sum, a & _mm256_set1_epi16(255), _mm256_srai_epi16(_mm256_slli_epi16(w, 8), 8));
   add_pairs(sum, _mm256_srli_epi16(a, 8), _mm256_srai_epi16(w, 8));
@@ -42,11 +42,11 @@ ALWAYS_INLINE void add_quads(Bits& sum, __m256i a, __m256i w) {
 }
 
 // Four bytes of each row meet four bytes of each column.
-template <Index ElementBytes, void (*add)(Bits&, __m256i, __m256i)>
+template <Index ElementBytes, void (*add)(Bits&, Packed, Packed)>
 struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
   static constexpr Index kElementBytes = ElementBytes, kGroup = 4 / ElementBytes, kStep = kGroup;
 #if defined(ARMCONV_VNNI)
-  static constexpr int kRows = kRegisters == 32 ? 8 : 6, kLongStep = 4;
+  static constexpr int kRows = kVectors == 1 ? 10 : 6, kLongStep = 4;
 #else  // Widening quads takes two more registers.
   static constexpr int kRows = ElementBytes == 1 ? 5 : 6, kLongStep = 4;
 #endif
@@ -55,10 +55,10 @@ struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
   template <int N, int MR, int NV>
   static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
     UNROLL for (int i = 0; i < N; ++i) {
-      __m256i w[NV];
-      UNROLL for (int v = 0; v < NV; ++v) w[v] = t.template weight<__m256i>(i * kVectors + v);
+      Packed w[NV];
+      UNROLL for (int v = 0; v < NV; ++v) w[v] = t.template weight<Packed>(i * kVectors + v);
       UNROLL for (int m = 0; m < MR; ++m) {
-        const __m256i a = repeated_word(t.a[m] + k + 4 * i);
+        const Packed a = repeated_word(t.a[m] + k + 4 * i);
         UNROLL for (int v = 0; v < NV; ++v) add(t.sums[m][v], a, w[v]);
       }
     }
@@ -81,12 +81,12 @@ struct PairedQuads : Dense<PairedQuads> {
   template <int N, int MR, int NV>
   static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index k) {
     UNROLL for (int i = 0; i < 2 * N; i += 2) {
-      __m256i w[2][NV];
-      UNROLL for (int v = 0; v < 2 * NV; ++v) w[v / NV][v % NV] = t.template weight<__m256i>((i + v / NV) * 2 + v % NV);
+      Packed w[2][NV];
+      UNROLL for (int v = 0; v < 2 * NV; ++v) w[v / NV][v % NV] = t.template weight<Packed>((i + v / NV) * 2 + v % NV);
       UNROLL for (int m = 0; m < MR; ++m) {
-        const __m256i first = repeated_word(t.a[m] + k + 4 * i), second = repeated_word(t.a[m] + k + 4 * i + 4);
+        const Packed first = repeated_word(t.a[m] + k + 4 * i), second = repeated_word(t.a[m] + k + 4 * i + 4);
         UNROLL for (int v = 0; v < NV; ++v) {
-          const __m256i pairs =
+          const Packed pairs =
               _mm256_add_epi16(_mm256_maddubs_epi16(first, w[0][v]), _mm256_maddubs_epi16(second, w[1][v]));
           add_pairs(t.sums[m][v], pairs, _mm256_set1_epi16(1));
         }
@@ -111,14 +111,15 @@ constexpr Multiplier kBytes = describe<PairedQuads>(
 
 struct Depthwise : Channelwise<Depthwise> {
   static constexpr Index kGroup = 2;
-  static constexpr int kRows = 6;
+  static constexpr int kRows = kVectors == 1 ? 10 : 6;
 
-  template <int MR>
-  static ALWAYS_INLINE void step(Tile<MR, 2>& t, Index tap) {
-    const __m256i w[2]{t.template weight<__m256i>(0), t.template weight<__m256i>(1)};
+  template <int MR, int NV>
+  static ALWAYS_INLINE void step(Tile<MR, NV>& t, Index tap) {
+    Packed w[NV];
+    UNROLL for (int v = 0; v < NV; ++v) w[v] = t.template weight<Packed>(v);
     UNROLL for (int m = 0; m < MR; ++m) {
       const std::byte* a = t.a[m] + tap;
-      UNROLL for (int v = 0; v < 2; ++v) add_pairs(t.sums[m][v], read<__m256i>(a + v * sizeof(__m256i)), w[v]);
+      UNROLL for (int v = 0; v < NV; ++v) add_pairs(t.sums[m][v], read<Packed>(a + v * sizeof(Packed)), w[v]);
     }
   }
 };

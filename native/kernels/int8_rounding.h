@@ -33,23 +33,22 @@ struct DoubleSmall : FixedPoint {
 };
 
 // Negative halves may round either way, since they are clamped away.
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
 struct DoubleRectified {
-  __m256i even, odd, even_nudge, odd_nudge;
+  Packed even, odd, even_nudge, odd_nudge;
   Bits shift;
 
   // Two roundings upwards are one addition, and then only the high half of each product matters.
   static ALWAYS_INLINE DoubleRectified of(const Factors& f, int v) {
     const FixedPoint p = FixedPoint::of(f, v);
-    const __m256i half = _mm256_set1_epi64x(1 << 30), right = __m256i(-p.exponent);
-    return {__m256i(p.fraction), odd_lanes(p.fraction), half + _mm256_sllv_epi64(half, right & 0xffffffff),
-            half + _mm256_sllv_epi64(half, _mm256_srli_epi64(right, 32)), ~p.exponent};
+    const Packed half = Packed{} + (1 << 30), right = Packed(-p.exponent);
+    auto nudge = [&](Packed bits) INLINED { return half + (half << (bits & 0xffffffff)); };
+    return {Packed(p.fraction), odd_lanes(p.fraction), nudge(right), nudge(odd_lanes(Bits(right))), ~p.exponent};
   }
 
   ALWAYS_INLINE Bits operator()(Bits x) const {
-    const __m256i evens = _mm256_mul_epi32(__m256i(x), even) + even_nudge;
-    const __m256i odds = _mm256_mul_epi32(odd_lanes(x), odd) + odd_nudge;
-    return Bits(_mm256_blend_epi32(odd_lanes(Bits(evens)), odds, 0xaa)) >> shift;
+    return interleave_tops(even_products(Packed(x), even) + even_nudge, even_products(odd_lanes(x), odd) + odd_nudge) >>
+           shift;
   }
 };
 #else

@@ -1,6 +1,7 @@
 // Element-wise integer kernels, those that finish sums, and pooling.
 #pragma once
 
+#include "gates.h"
 #include "int8_rounding.h"
 
 namespace armconv {
@@ -56,7 +57,7 @@ void widen(const ByteRows& rows, ByteFormat format) {
   auto single = [=](const std::byte* x, std::byte* y)
                     INLINED { write(y, int16_t(int8_t(read<uint8_t>(x) ^ format.flip) - format.zero_point)); };
   auto whole = [=](Bytes flipped, std::byte* y) INLINED {
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
     write(y, _mm256_sub_epi16(_mm256_cvtepi8_epi16(__m128i(flipped)), _mm256_set1_epi16(format.zero_point)));
 #elif defined(ARMCONV_NEON)
     const int8x16_t zero = vdupq_n_s8(format.zero_point);
@@ -73,7 +74,25 @@ void widen(const ByteRows& rows, ByteFormat format) {
   format.flip ? convert(format.flip) : convert(0);
 }
 
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_AVX512)
+void pair_up(const ByteRows& rows, Index distance, uint32_t mask, ByteFormat format) {
+  const uint32_t flip = (format.flip ^ 128) * 0x10001;
+  const Packed zero_point = _mm512_set1_epi16(format.zero_point + 128);
+  auto pairs = [=](__m128i first, __m128i second) INLINED {
+    const UnsignedBits both = UnsignedBits(_mm512_cvtepu8_epi32(first)) | UnsignedBits(_mm512_cvtepu8_epi32(second))
+                                                                              << 16;
+    return Packed(UnsignedBits(_mm512_sub_epi16(Packed(both ^ flip), zero_point)) & mask);
+  };
+  const Index whole = rows.count & -kPanel;
+  const __mmask16 rest = (1 << (rows.count - whole)) - 1;
+  for (ByteRows r = rows; r.rows; --r.rows, r.x += r.x_stride, r.y += r.y_stride) {
+    for (Index i = 0; i < whole; i += kPanel)
+      write(r.y + 4 * i, pairs(read<__m128i>(r.x + i), read<__m128i>(r.x + i + distance)));
+    auto last = [&](Index i) INLINED { return _mm_maskz_loadu_epi8(rest, r.x + whole + i); };
+    if (rest) _mm512_mask_storeu_epi32(r.y + 4 * whole, rest, pairs(last(0), last(distance)));
+  }
+}
+#elif defined(ARMCONV_AVX2)
 void pair_up(const ByteRows& rows, Index distance, uint32_t mask, ByteFormat format) {
   const __m256i flip = _mm256_set1_epi8(format.flip ^ 128), zero_point = _mm256_set1_epi16(format.zero_point + 128);
   const __m256i spread =
@@ -198,12 +217,12 @@ __attribute__((noinline)) void quantize_spans(const float* x, int8_t* y, Index c
     };
     narrow_spans(y, count, narrowing, compute, x);
   };
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
   // The product with the reciprocal, corrected by its remainder, is the exact quotient (Brisebarre, Muller and Raina).
   if (!half_away && scale > 0x1p-80f && scale < 0x1p80f) {
     return run([limit = scale * 0x1p15f, divisor = splat(scale), inverse = splat(1 / scale)](Vector v) INLINED {
       const Vector dividend = clamp(v, -limit, limit), guess = dividend * inverse;
-      return round_half_even(_mm256_fmadd_ps(_mm256_fnmadd_ps(guess, divisor, dividend), inverse, guess), true);
+      return round_half_even(times_plus(times_plus(-guess, divisor, dividend), inverse, guess), true);
     });
   }
 #endif
@@ -270,7 +289,7 @@ void extend_range(const float* x, Index count, Clamp& range) {
 
 void look_up(const uint8_t* x, uint8_t* y, Index count, const uint8_t* table) {
   Index i = 0;
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
   for (; i + 32 <= count; i += 32) {
     // A shuffle gives zero for an index with its top bit set, so each serves one sixteenth of the table.
     __m256i keys = read<__m256i>(x + i), values{};
@@ -310,7 +329,7 @@ void max_pool(const Cells& cells) {
     });
     write(static_cast<T*>(c.y) + channel, best);
   };
-  typedef T Wide __attribute__((vector_size(4 * kLanes)));
+  typedef T Wide __attribute__((vector_size(smaller(4 * kLanes, 32))));
   typedef T Narrow __attribute__((vector_size(8)));
   Index channel = 0;
   for (; channel + Index(sizeof(Wide)) <= c.channels; channel += sizeof(Wide)) pool(channel, Wide{});

@@ -23,7 +23,7 @@ struct Tile {
 
 // Or Clang moves every row's pointer on, and GCC for x86 works out the final values at length.
 ALWAYS_INLINE void advance_as_written([[maybe_unused]] Index& k, [[maybe_unused]] const std::byte*& weights) {
-#if defined(ARMCONV_AVX2) || defined(__clang__)
+#if defined(ARMCONV_X86) || defined(__clang__)
   asm("" : "+r"(k), "+r"(weights));
 #endif
 }
@@ -32,7 +32,7 @@ ALWAYS_INLINE void advance_as_written([[maybe_unused]] Index& k, [[maybe_unused]
 template <class Self>
 struct Dense {
   static constexpr int kRowUnit = 1, kLongStep = 1;
-  static constexpr bool kTakesUnsigned = false, kPairsQuads = false, kHasHalves = true;
+  static constexpr bool kTakesUnsigned = false, kPairsQuads = false, kHasHalves = kVectors > 1;
   static constexpr bool kIsInOrder = false;
   static constexpr bool kShiftsRows = false;  // Products::shift goes to the rows or the taps, whichever are fewer.
 
@@ -172,7 +172,7 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
 template <class M, int NV>
 ALWAYS_INLINE Index run_whole_tiles(const Products& p, const int32_t* start) {
   const Index whole = unsigned(p.rows) / M::kRows;
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
   if constexpr (!M::kShiftsRows) {
     if (whole && p.tap_count == 1 && !*p.taps && p.panel->spills <= 0) {
       run_tiles<SingleRun<M>, M::kRows, NV>(p, start, 0, whole);

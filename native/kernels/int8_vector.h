@@ -25,12 +25,16 @@ ALWAYS_INLINE void write(void* p, V v) {
 
 // The first `count` bytes, which may be more than all or fewer than none.
 ALWAYS_INLINE void write_bytes(void* target, Bytes v, Index count) {
-  typedef uint64_t Halves __attribute__((vector_size(kPanel)));
   if (__builtin_expect(count >= kPanel, true)) return write(target, v);
+#if defined(ARMCONV_AVX512)
+  _mm_mask_storeu_epi8(target, (1 << larger(count, 0)) - 1, __m128i(v));
+#else
+  typedef uint64_t Halves __attribute__((vector_size(kPanel)));
   auto* y = static_cast<uint8_t*>(target);
   uint64_t rest = Halves(v)[0];
   if (count >= 8) write(y, rest), y += 8, count -= 8, rest = Halves(v)[1];
   NO_UNROLL for (; count > 0; --count, rest >>= 8)* y++ = uint8_t(rest);
+#endif
 }
 
 ALWAYS_INLINE Bits wrapping_add(Bits a, Bits b) { return Bits(UnsignedBits(a) + UnsignedBits(b)); }
@@ -47,51 +51,78 @@ struct TwoRows {
 
 ALWAYS_INLINE bool only_saturates(const Narrowing& n) { return n.low == INT8_MIN && n.high == INT8_MAX && !n.flip; }
 
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_X86)
+
+typedef long long Packed __attribute__((vector_size(sizeof(Bits))));  // As the intrinsics take any integers.
 
 // The odd lanes, where a widening multiplication reads them.
-ALWAYS_INLINE __m256i odd_lanes(Bits x) { return _mm256_shuffle_epi32(__m256i(x), 0xf5); }
+ALWAYS_INLINE Packed odd_lanes(Bits x) { return ARMCONV_X86(shuffle_epi32)(Packed(x), _MM_PERM_DDBB); }
+ALWAYS_INLINE Packed even_products(Packed a, Packed b) { return ARMCONV_X86(mul_epi32)(a, b); }
+
+// The upper halves of 64-bit numbers, taken in turn from each.
+ALWAYS_INLINE Bits interleave_tops(Packed even, Packed odd) {
+#if defined(ARMCONV_AVX512)
+  return Bits(_mm512_mask_shuffle_epi32(odd, 0x5555, even, _MM_PERM_DDBB));
+#else
+  return Bits(_mm256_blend_epi32(odd_lanes(Bits(even)), odd, 0xaa));
+#endif
+}
 
 // x * fraction / 2^31, rounding halves up.
 ALWAYS_INLINE Bits multiply_fraction(Bits x, Bits fraction) {
-  const __m256i half = _mm256_set1_epi64x(1 << 30);
-  const __m256i even = _mm256_add_epi64(_mm256_mul_epi32(__m256i(x), __m256i(fraction)), half);
-  const __m256i odd = _mm256_add_epi64(_mm256_mul_epi32(odd_lanes(x), odd_lanes(fraction)), half);
-  return Bits(_mm256_blend_epi32(_mm256_srli_epi64(even, 31), _mm256_add_epi64(odd, odd), 0xaa));
+  auto doubled = [](Packed product) INLINED { return ARMCONV_X86(slli_epi64)(product + (1 << 30), 1); };
+  return interleave_tops(doubled(even_products(Packed(x), Packed(fraction))),
+                         doubled(even_products(odd_lanes(x), odd_lanes(fraction))));
 }
 
 // Here and below, values past +-2^15 need only stay so, and a NaN is low.
 ALWAYS_INLINE Bits round_half_even(Vector x, bool fits_int32 = false) {
-  return Bits(_mm256_cvtps_epi32(fits_int32 ? x : at_most(x, splat(0x1p15f))));
+  return Bits(ARMCONV_X86(cvtps_epi32)(fits_int32 ? x : at_most(x, splat(0x1p15f))));
 }
 
 ALWAYS_INLINE Row centered(Bytes x, ByteFormat format) {
   const __m128i flipped = __m128i(x ^ int8_t(format.flip));
-  return {{Bits(_mm256_cvtepi8_epi32(flipped)) - format.zero_point,
-           Bits(_mm256_cvtepi8_epi32(_mm_unpackhi_epi64(flipped, flipped))) - format.zero_point}};
+  auto widened = [&](__m128i bytes) INLINED { return Bits(ARMCONV_X86(cvtepi8_epi32)(bytes)) - format.zero_point; };
+#if defined(ARMCONV_AVX512)
+  return {{widened(flipped)}};
+#else
+  return {{widened(flipped), widened(_mm_unpackhi_epi64(flipped, flipped))}};
+#endif
 }
 
 class Narrower {
  public:
   explicit Narrower(const Narrowing& n)
-      : zero_point_(_mm256_set1_epi16(n.zero_point)),
+      : zero_point_(ARMCONV_X86(set1_epi16)(n.zero_point)),
         low_(_mm256_set1_epi8(n.low)),
         high_(_mm256_set1_epi8(n.high)),
         flip_(_mm256_set1_epi8(n.flip)),
         is_plain_(only_saturates(n)) {}
 
   ALWAYS_INLINE TwoRows operator()(const Row& first, const Row& second) const {
-    auto words = [&](const Row& row) INLINED {
-      return _mm256_adds_epi16(_mm256_packs_epi32(__m256i(row.v[0]), __m256i(row.v[1])), zero_point_);
-    };
-    __m256i y = _mm256_packs_epi16(words(first), words(second));
-    if (!is_plain_) y = _mm256_min_epi8(_mm256_max_epi8(y, low_), high_) ^ flip_;
+#if defined(ARMCONV_AVX512)
+    const Packed both = words(first.v[0], second.v[0]);
+    const Packed order = _mm512_castsi256_si512(_mm256_setr_epi32(0, 4, 8, 12, 1, 5, 9, 13));
+    const __m256i y = limit(_mm512_castsi512_si256(_mm512_permutexvar_epi32(order, _mm512_packs_epi16(both, both))));
+    return {Bytes(_mm256_castsi256_si128(y)), Bytes(_mm256_extracti128_si256(y, 1))};
+#else
+    const __m256i y = limit(_mm256_packs_epi16(words(first.v[0], first.v[1]), words(second.v[0], second.v[1])));
     const __m128i front = _mm256_castsi256_si128(y), back = _mm256_extracti128_si256(y, 1);
     return {Bytes(_mm_unpacklo_epi32(front, back)), Bytes(_mm_unpackhi_epi32(front, back))};
+#endif
   }
 
  private:
-  __m256i zero_point_, low_, high_, flip_;
+  ALWAYS_INLINE Packed words(Bits a, Bits b) const {
+    return ARMCONV_X86(adds_epi16)(ARMCONV_X86(packs_epi32)(Packed(a), Packed(b)), zero_point_);
+  }
+
+  ALWAYS_INLINE __m256i limit(__m256i y) const {
+    return is_plain_ ? y : _mm256_min_epi8(_mm256_max_epi8(y, low_), high_) ^ flip_;
+  }
+
+  Packed zero_point_;
+  __m256i low_, high_, flip_;
   bool is_plain_;
 };
 

@@ -11,9 +11,17 @@
 
 #if defined(__AVX512F__) && ARMCONV_LANES == 16
 #define ARMCONV_AVX512
+#define ARMCONV_X86(operation) _mm512_##operation
+#pragma GCC diagnostic push
+#if !defined(__clang__)  // GCC 12.2 warns of the vectors that its own header leaves undefined.
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#endif
 #include <immintrin.h>
+#pragma GCC diagnostic pop
 #elif defined(__AVX2__) && ARMCONV_LANES == 8
 #define ARMCONV_AVX2
+#define ARMCONV_X86(operation) _mm256_##operation
 #include <immintrin.h>
 #elif defined(__aarch64__) && defined(ARMCONV_HALF)
 #define ARMCONV_NEON16
@@ -86,7 +94,9 @@ ALWAYS_INLINE void store(Real* p, Vector v) { *reinterpret_cast<UnalignedVector*
 #if !defined(ARMCONV_HALF)
 // Floats of which only the upper 16 bits are stored.
 ALWAYS_INLINE Vector upper_halves(const void* p) {
-#if defined(ARMCONV_AVX2)
+#if defined(ARMCONV_AVX512)
+  return Vector(_mm512_slli_epi32(_mm512_cvtepu16_epi32(_mm256_loadu_si256(static_cast<const __m256i*>(p))), 16));
+#elif defined(ARMCONV_AVX2)
   return Vector(_mm256_slli_epi32(_mm256_cvtepu16_epi32(_mm_loadu_si128(static_cast<const __m128i*>(p))), 16));
 #elif defined(ARMCONV_NEON) || defined(ARMCONV_NEON32)
   return Vector(vshll_n_u16(vld1_u16(static_cast<const uint16_t*>(p)), 16));
@@ -267,9 +277,9 @@ ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return vminq_f16(x, high);
 ALWAYS_INLINE Vector maximum(Vector a, Vector b) { return vmaxq_f16(a, b); }
 ALWAYS_INLINE Vector minimum(Vector a, Vector b) { return vminq_f16(a, b); }
 #else
-#if defined(ARMCONV_AVX2)
-ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return _mm256_max_ps(low, x); }
-ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return _mm256_min_ps(high, x); }
+#if defined(ARMCONV_X86)
+ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return ARMCONV_X86(max_ps)(low, x); }
+ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return ARMCONV_X86(min_ps)(high, x); }
 #else
 ALWAYS_INLINE Vector at_least(Vector x, Vector low) { return low > x ? low : x; }
 ALWAYS_INLINE Vector at_most(Vector x, Vector high) { return high < x ? high : x; }
