@@ -6,7 +6,7 @@
 namespace armconv {
 
 constexpr int kYuvBits = 20;
-constexpr Index kMostFrameLanes = 8;
+constexpr Index kMostFrameLanes = 16;
 
 struct YuvMatrix {
   int32_t black, gain, red_v, green_u, green_v, blue_u;

@@ -41,12 +41,50 @@ ALWAYS_INLINE void add_quads(Bits& sum, Packed a, Packed w) {
 #endif
 }
 
+#if defined(ARMCONV_AVX512)
+// Eight bytes of each row meet eight of each column, in two lanes. With four, every product would wait for a load.
+template <Index ElementBytes, void (*add)(Bits&, Packed, Packed)>
+struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
+  static constexpr Index kElementBytes = ElementBytes, kGroup = 8 / ElementBytes, kStep = kGroup;
+  static constexpr int kRows = 6, kLongStep = 4, kSplit = 2;
+  static constexpr bool kTakesUnsigned = ElementBytes == 1;
+
+  template <int MR>
+  static ALWAYS_INLINE void scatter(Tile<MR, 2>& t) {
+    UNROLL for (auto& row : t.sums) {
+      row[1] = Bits(_mm512_cvtepu32_epi64(_mm512_extracti64x4_epi64(Packed(row[0]), 1)));
+      row[0] = Bits(_mm512_cvtepu32_epi64(_mm512_castsi512_si256(Packed(row[0]))));
+    }
+  }
+
+  template <int MR>
+  static ALWAYS_INLINE void gather(Tile<MR, 2>& t) {
+    UNROLL for (auto& row : t.sums) {
+      auto parts = [&](int part) INLINED {
+        return Bits(_mm512_permutex2var_epi32(Packed(row[0]), Packed(2 * lane_numbers() + part), Packed(row[1])));
+      };
+      row[0] = wrapping_add(parts(0), parts(1));
+    }
+  }
+
+  template <int N, int MR>
+  static ALWAYS_INLINE void step(Tile<MR, 2>& t, Index k) {
+    UNROLL for (int i = 0; i < N; ++i) {
+      const Packed w[2]{t.template weight<Packed>(2 * i), t.template weight<Packed>(2 * i + 1)};
+      UNROLL for (int m = 0; m < MR; ++m) {
+        const Packed a = Packed(_mm512_set1_pd(read<double>(t.a[m] + k + 8 * i)));
+        add(t.sums[m][0], a, w[0]), add(t.sums[m][1], a, w[1]);
+      }
+    }
+  }
+};
+#else
 // Four bytes of each row meet four bytes of each column.
 template <Index ElementBytes, void (*add)(Bits&, Packed, Packed)>
 struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
   static constexpr Index kElementBytes = ElementBytes, kGroup = 4 / ElementBytes, kStep = kGroup;
 #if defined(ARMCONV_VNNI)
-  static constexpr int kRows = kVectors == 1 ? 10 : 6, kLongStep = 4;
+  static constexpr int kRows = 6, kLongStep = 4;
 #else  // Widening quads takes two more registers.
   static constexpr int kRows = ElementBytes == 1 ? 5 : 6, kLongStep = 4;
 #endif
@@ -64,6 +102,7 @@ struct Broadcasting : Dense<Broadcasting<ElementBytes, add>> {
     }
   }
 };
+#endif
 
 using Words = Broadcasting<2, add_pairs>;
 using Quads = Broadcasting<1, add_quads>;
@@ -164,13 +203,18 @@ struct Squares : Dense<Squares> {
   static constexpr int kRows = 6, kRowUnit = 2;
 
   template <int MR, int NV>
-  static ALWAYS_INLINE void reorder(Tile<MR, NV>& t) {
+  static ALWAYS_INLINE void scatter(Tile<MR, NV>& t) {
     UNROLL for (int m = 0; m < MR; m += 2) {
       UNROLL for (int v = 0; v < NV; ++v) {
         const int64x2_t upper = int64x2_t(t.sums[m][v]), lower = int64x2_t(t.sums[m + 1][v]);
         t.sums[m][v] = Bits(vzip1q_s64(upper, lower)), t.sums[m + 1][v] = Bits(vzip2q_s64(upper, lower));
       }
     }
+  }
+
+  template <int MR, int NV>
+  static ALWAYS_INLINE void gather(Tile<MR, NV>& t) {
+    scatter(t);
   }
 
   template <int N, int MR, int NV>

@@ -101,7 +101,7 @@ void pair_up(const ByteRows& rows, Index distance, uint32_t mask, ByteFormat for
     write(y, _mm256_sub_epi16(_mm256_shuffle_epi8(pairs, spread), zero_point) & _mm256_set1_epi32(mask));
   };
   auto sixteen = [=](const std::byte* x, std::byte* y) INLINED {
-    auto bytes = [&](Index i) INLINED { return _mm256_broadcastsi128_si256(read<__m128i>(x + i)) ^ flip; };
+    auto bytes = [&](Index i) INLINED { return repeated_sixteen(x + i) ^ flip; };
     const __m256i first = bytes(0), second = bytes(distance);
     put(y, _mm256_unpacklo_epi8(first, second)), put(y + sizeof first, _mm256_unpackhi_epi8(first, second));
   };
@@ -123,10 +123,17 @@ void pair_up(const ByteRows& rows, Index distance, uint32_t mask, ByteFormat for
 constexpr std::nullptr_t pair_up = nullptr;
 #endif
 
-void flip(const ByteRows& rows, uint8_t flip) {
-  convert_rows<kPanel, 1>(
-      rows, [=](const std::byte* x, std::byte* y) INLINED { write(y, read<Bytes>(x) ^ int8_t(flip)); },
+template <class V>
+ALWAYS_INLINE void flip_vectors(const ByteRows& rows, uint8_t flip) {
+  convert_rows<sizeof(V), 1>(
+      rows, [=](const std::byte* x, std::byte* y) INLINED { write(y, read<V>(x) ^ int8_t(flip)); },
       [=](const std::byte* x, std::byte* y) INLINED { write(y, uint8_t(read<uint8_t>(x) ^ flip)); });
+}
+
+void flip(const ByteRows& rows, uint8_t flip) {
+  typedef int8_t Wide __attribute__((vector_size(sizeof(Bits))));
+  const Index run = rows.x_stride == rows.count && rows.y_stride == rows.count ? rows.rows * rows.count : rows.count;
+  run >= Index(sizeof(Wide)) ? flip_vectors<Wide>(rows, flip) : flip_vectors<Bytes>(rows, flip);
 }
 
 constexpr Index kSpan = 2 * kPanel;
@@ -290,12 +297,14 @@ void extend_range(const float* x, Index count, Clamp& range) {
 void look_up(const uint8_t* x, uint8_t* y, Index count, const uint8_t* table) {
   Index i = 0;
 #if defined(ARMCONV_X86)
-  for (; i + 32 <= count; i += 32) {
+  typedef uint8_t Keys __attribute__((vector_size(sizeof(Packed))));
+  for (; i + Index(sizeof(Keys)) <= count; i += sizeof(Keys)) {
     // A shuffle gives zero for an index with its top bit set, so each serves one sixteenth of the table.
-    __m256i keys = read<__m256i>(x + i), values{};
-    UNROLL for (int part = 0; part < 16; ++part, keys = _mm256_sub_epi8(keys, _mm256_set1_epi8(16))) {
-      const __m256i entries = _mm256_broadcastsi128_si256(read<__m128i>(table + 16 * part));
-      values |= _mm256_shuffle_epi8(entries, _mm256_adds_epu8(keys, _mm256_set1_epi8(0x70)));
+    Keys keys = read<Keys>(x + i);
+    Packed values{};
+    UNROLL for (int part = 0; part < 16; ++part, keys -= 16) {
+      const Packed index = ARMCONV_X86(adds_epu8)(Packed(keys), Packed(Keys{} + 0x70));
+      values |= ARMCONV_X86(shuffle_epi8)(repeated_sixteen(table + 16 * part), index);
       asm("" : "+v"(keys), "+v"(values));  // Or the compiler makes sixteen constants, and spills.
     }
     write(y + i, values);

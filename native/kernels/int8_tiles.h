@@ -32,6 +32,7 @@ ALWAYS_INLINE void advance_as_written([[maybe_unused]] Index& k, [[maybe_unused]
 template <class Self>
 struct Dense {
   static constexpr int kRowUnit = 1, kLongStep = 1;
+  static constexpr int kSplit = 1;  // Each sum is accumulated in this many parts.
   static constexpr bool kTakesUnsigned = false, kPairsQuads = false, kHasHalves = kVectors > 1;
   static constexpr bool kIsInOrder = false;
   static constexpr bool kShiftsRows = false;  // Products::shift goes to the rows or the taps, whichever are fewer.
@@ -39,9 +40,11 @@ struct Dense {
   // The same products as an in-order core takes them best.
   using InOrder = Self;
 
-  // Between rows of sums and the order in which it accumulates them, either way.
+  // From rows of sums to the order in which it accumulates them, and back.
   template <int MR, int NV>
-  static ALWAYS_INLINE void reorder(Tile<MR, NV>&) {}
+  static ALWAYS_INLINE void scatter(Tile<MR, NV>&) {}
+  template <int MR, int NV>
+  static ALWAYS_INLINE void gather(Tile<MR, NV>&) {}
 
   template <int MR, int NV>
   static ALWAYS_INLINE void accumulate(Tile<MR, NV>& t, const Products& p) {
@@ -140,7 +143,7 @@ ALWAYS_INLINE void requantize_tile(Bits (&sums)[MR][kVectors], const Requantizin
 // `count` tiles, one below the other.
 template <class M, int MR, int NV>
 __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start, Index row, Index count) {
-  Tile<MR, NV> t;
+  Tile<MR, NV * M::kSplit> t;
   t.ahead = uintptr_t(p.panel) + p.panel_bytes;
   t.ahead_step = smaller(unsigned(M::kLongStep * M::kStep * M::kElementBytes * kPanel) / unsigned(count) + 1, 64);
   const std::byte* const* a = p.a + row;
@@ -150,12 +153,12 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
     UNROLL for (int m = 0; m < MR; ++m) {
       t.a[m] = *a++ + (M::kShiftsRows ? p.shift : 0);
       // Loading each row takes fewer instructions than copying the first, but an in-order core more cycles.
-      if (!M::kIsInOrder) asm volatile("" : "+r"(start));
+      if (!M::kIsInOrder && kVectors > 1) asm volatile("" : "+r"(start));
       UNROLL for (int v = 0; v < NV; ++v) t.sums[m][v] = reinterpret_cast<const Bits*>(start)[v];
     }
-    M::reorder(t);
+    M::scatter(t);
     M::accumulate(t, p);
-    M::reorder(t);
+    M::gather(t);
     if constexpr (M::kIsInOrder && NV == kVectors) {
       if (is_final) {
         requantize_tile(t.sums, *p.result, p.result->y + (a - MR - p.a));

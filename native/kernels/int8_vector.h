@@ -23,11 +23,11 @@ ALWAYS_INLINE void write(void* p, V v) {
   __builtin_memcpy(p, &v, sizeof v);
 }
 
-// The first `count` bytes, which may be more than all or fewer than none.
+// The first `count` bytes.
 ALWAYS_INLINE void write_bytes(void* target, Bytes v, Index count) {
   if (__builtin_expect(count >= kPanel, true)) return write(target, v);
 #if defined(ARMCONV_AVX512)
-  _mm_mask_storeu_epi8(target, (1 << larger(count, 0)) - 1, __m128i(v));
+  _mm_mask_storeu_epi8(target, (1 << count) - 1, __m128i(v));
 #else
   typedef uint64_t Halves __attribute__((vector_size(kPanel)));
   auto* y = static_cast<uint8_t*>(target);
@@ -54,6 +54,14 @@ ALWAYS_INLINE bool only_saturates(const Narrowing& n) { return n.low == INT8_MIN
 #if defined(ARMCONV_X86)
 
 typedef long long Packed __attribute__((vector_size(sizeof(Bits))));  // As the intrinsics take any integers.
+
+ALWAYS_INLINE Packed repeated_sixteen(const void* p) {
+#if defined(ARMCONV_AVX512)
+  return _mm512_broadcast_i32x4(read<__m128i>(p));
+#else
+  return _mm256_broadcastsi128_si256(read<__m128i>(p));
+#endif
+}
 
 // The odd lanes, where a widening multiplication reads them.
 ALWAYS_INLINE Packed odd_lanes(Bits x) { return ARMCONV_X86(shuffle_epi32)(Packed(x), _MM_PERM_DDBB); }

@@ -39,6 +39,7 @@ namespace dotprod { extern const IntegerProducts kIntegerProducts; }
 namespace i8mm { extern const IntegerProducts kIntegerProducts; }
 namespace generic { extern const FrameKernels kFrameKernels; }
 namespace avx2 { extern const FrameKernels kFrameKernels; }
+namespace avx512 { extern const FrameKernels kFrameKernels; }
 namespace neon { extern const FrameKernels kFrameKernels; }
 // clang-format on
 
@@ -233,7 +234,7 @@ const FrameKernels& select_frame_kernels() {
   if (&select_kernels() == &generic::kKernels) return generic::kFrameKernels;
 #endif
 #if defined(__x86_64__)
-  return avx2::kFrameKernels;
+  return &select_kernels() == &avx512::kKernels ? avx512::kFrameKernels : avx2::kFrameKernels;
 #elif defined(__aarch64__) || defined(__arm__)
   return neon::kFrameKernels;
 #else
