@@ -120,9 +120,12 @@ struct DepthwiseRowOf : WindowRowOf<T> {
   Index taps, first_tap;
   Rows<const T> residual;
   Clamp clamp;
-  // For `grouped`, in which a group has one vector of filters, and each of its inputs is a row of its own.
-  Index group_depth;
+  // For `grouped`: the inputs of a group, each of which is a row of its own, and its filters.
+  Index group_depth, group_width;
 };
+
+// Groups of eight filters are common, so they may share a wider vector.
+constexpr int most_groups_in_vector(Index lanes) { return lanes > 8 ? 2 : 1; }
 
 // One square tile of a Winograd convolution, between its pixels and its frequencies.
 template <class T>

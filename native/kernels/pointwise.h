@@ -18,8 +18,15 @@ ALWAYS_INLINE void for_rows(const Pointwise& p, Body body) {
   auto is_flat = [&](const Broadcast& x) { return x.stride == (x.repeats ? 0 : p.columns); };
   const bool flat = is_flat(p.a) && is_flat(p.b) && p.y.stride == p.columns;
   const Index rows = flat ? 1 : p.rows, count = flat ? p.rows * p.columns : p.columns;
-  for (Index row = 0; row < rows; ++row) {
-    body(p.a.data + row * p.a.stride, p.b.data + row * p.b.stride, p.y.data + row * p.y.stride, count);
+#if defined(ARMCONV_X86)  // A masked load waits for any store within the whole vector, so neighbours take turns apart.
+  const Index turns = p.y.stride > 0 && p.y.stride < kLanes ? smaller(rows, (kLanes - 1) / p.y.stride + 1) : 1;
+#else
+  const Index turns = 1;
+#endif
+  for (Index turn = 0; turn < turns; ++turn) {
+    for (Index row = turn; row < rows; row += turns) {
+      body(p.a.data + row * p.a.stride, p.b.data + row * p.b.stride, p.y.data + row * p.y.stride, count);
+    }
   }
 }
 

@@ -14,10 +14,19 @@ ALWAYS_INLINE const Real* weights_of(const DepthwiseRow& d, Index channel) {
   return d.weights + (channel & -kDepthwiseWidth) * (1 + d.taps) + (channel & (kDepthwiseWidth - 1));
 }
 
-// Where in a pixel the inputs of an output channel start.
-template <bool IsGrouped>
+// Where in a pixel the inputs of an output channel start. A vector holds this many Groups, or a channel in each lane.
+template <int Groups>
 ALWAYS_INLINE Index input_of(const DepthwiseRow& d, Index channel) {
-  return IsGrouped ? channel / kLanes * d.group_depth : channel;
+  return Groups ? channel / kLanes * Groups * d.group_depth : channel;
+}
+
+// One input of each group, in all its lanes. Part of a vector has no second group.
+template <int Groups, class Lanes>
+ALWAYS_INLINE Vector spread(const DepthwiseRow& d, const Real* pixel, Lanes) {
+  if constexpr (Groups == 2 && std::is_same_v<Lanes, Whole>) {
+    return lane_numbers() < kLanes / 2 ? splat(lane_at(pixel)) : splat(lane_at(pixel + d.group_depth));
+  }
+  return splat(lane_at(pixel));
 }
 
 // The taps of output pixel x that fall inside the input row.
@@ -36,18 +45,19 @@ ALWAYS_INLINE void finish_depthwise(const DepthwiseRow& d, Index x, Index channe
   lanes.write(d.y.data + x * d.y.stride + channel, clamp(sum, d.clamp));
 }
 
-template <bool IsGrouped>
+template <int Groups>
 void depthwise_pixel(const DepthwiseRow& d, Index x) {
   const TapRange taps(d, x);
   for_vectors(d.channels, [&](Index channel, auto lanes) INLINED {
     const Real* weights = weights_of(d, channel);
-    const Index input = input_of<IsGrouped>(d, channel);
+    const Index input = input_of<Groups>(d, channel);
     Vector sum = load(weights);
     weights += (1 + d.first_tap) * kDepthwiseWidth;
     for (Index row = 0; row < d.row_count; ++row, weights += d.kernel * kDepthwiseWidth) {
       for (Index tap = taps.first; tap < taps.end; ++tap) {
         const Real* pixel = d.rows[row] + (taps.origin + tap * d.dilation) * d.pixel_stride + input;
-        multiply_add(sum, IsGrouped ? splat(lane_at(pixel)) : lanes.read(pixel), load(weights + tap * kDepthwiseWidth));
+        multiply_add(sum, Groups ? spread<Groups>(d, pixel, lanes) : lanes.read(pixel),
+                     load(weights + tap * kDepthwiseWidth));
       }
     }
     finish_depthwise(d, x, channel, lanes, sum);
@@ -55,7 +65,7 @@ void depthwise_pixel(const DepthwiseRow& d, Index x) {
 }
 
 // Neighbouring outputs share each load. Only the outer Kernel / 2 columns of the strip may lie outside the row.
-template <int Kernel, int Stride, int Pixels, bool IsGrouped>
+template <int Kernel, int Stride, int Pixels, int Groups>
 __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& row, Index x) {
   constexpr int kSpan = (Pixels - 1) * Stride + Kernel, kMargin = Kernel / 2;
   const DepthwiseRow d = row;  // Or every store might change it.
@@ -68,7 +78,7 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& row, Index x)
     Vector sums[Pixels][NV];
     for_lanes<Pixels>([&](auto p) INLINED { load_vectors(sums[p], weights); });
     weights += (1 + d.first_tap) * kDepthwiseWidth;
-    const Index start = origin * step + input_of<IsGrouped>(d, channel) * sizeof(Real);
+    const Index start = origin * step + input_of<Groups>(d, channel) * sizeof(Real);
     NO_UNROLL for (const Real* const* line = d.rows; line != d.rows + d.row_count; ++line) {
       Vector w[Kernel][NV];
       UNROLL for (int i = 0; i < Kernel * NV; ++i) w[i / NV][i % NV] =
@@ -82,8 +92,8 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& row, Index x)
           return;
         }
         Vector values[NV];
-        if constexpr (IsGrouped) {
-          UNROLL for (int v = 0; v < NV; ++v) values[v] = splat(lane_at(pixel));
+        if constexpr (Groups > 0) {
+          UNROLL for (int v = 0; v < NV; ++v) values[v] = spread<Groups>(d, pixel, lanes);
           pixel = bytes_after(pixel, step);
         } else if constexpr (kIsWhole) {
           load_and_advance(values, pixel, step);
@@ -127,19 +137,19 @@ __attribute__((noinline)) void depthwise_strip(const DepthwiseRow& row, Index x)
   if (channel < d.channels) convolve(channel, weights_of(d, channel), kOne, Part{int(d.channels - channel)});
 }
 
-template <int Kernel, int Stride, bool IsGrouped = false>
+template <int Kernel, int Stride, int Groups = 0>
 void depthwise_strips(const DepthwiseRow& d) {
   constexpr int kFewest = 4, kMost = Kernel < 7 ? 8 : 7;
   Index x = 0, end = d.pixels;
-  while (x < end && x * Stride - d.pad < -(Kernel / 2)) depthwise_pixel<IsGrouped>(d, x++);
-  while (x < end && (end - 1) * Stride - d.pad + Kernel / 2 >= d.width) depthwise_pixel<IsGrouped>(d, --end);
+  while (x < end && x * Stride - d.pad < -(Kernel / 2)) depthwise_pixel<Groups>(d, x++);
+  while (x < end && (end - 1) * Stride - d.pad + Kernel / 2 >= d.width) depthwise_pixel<Groups>(d, --end);
   while (end - x >= kFewest) {
     const Index left = end - x, pixels = left <= kMost ? left : left < 2 * kMost ? left / 2 : kMost;
-    with_constant<kFewest, kMost>(
-        pixels, [&](auto n) { depthwise_strip<Kernel, Stride, decltype(n)::value, IsGrouped>(d, x); });
+    with_constant<kFewest, kMost>(pixels,
+                                  [&](auto n) { depthwise_strip<Kernel, Stride, decltype(n)::value, Groups>(d, x); });
     x += pixels;
   }
-  while (x < end) depthwise_pixel<IsGrouped>(d, x++);
+  while (x < end) depthwise_pixel<Groups>(d, x++);
 }
 
 void depthwise(const DepthwiseRow& d) {
@@ -148,11 +158,14 @@ void depthwise(const DepthwiseRow& d) {
     if (d.kernel == 5) return d.stride == 1 ? depthwise_strips<5, 1>(d) : depthwise_strips<5, 2>(d);
     if (d.kernel == 7 && d.stride == 1) return depthwise_strips<7, 1>(d);
   }
-  for (Index x = 0; x < d.pixels; ++x) depthwise_pixel<false>(d, x);
+  for (Index x = 0; x < d.pixels; ++x) depthwise_pixel<0>(d, x);
 }
 
 [[maybe_unused]] inline void grouped(const DepthwiseRow& d) {
-  d.stride == 1 ? depthwise_strips<3, 1, true>(d) : depthwise_strips<3, 2, true>(d);
+  with_constant<1, most_groups_in_vector(kLanes)>(kLanes / d.group_width, [&](auto groups) {
+    constexpr int kGroups = decltype(groups)::value;
+    d.stride == 1 ? depthwise_strips<3, 1, kGroups>(d) : depthwise_strips<3, 2, kGroups>(d);
+  });
 }
 
 template <bool Maximum, int Vectors, class Lanes>

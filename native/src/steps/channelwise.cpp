@@ -50,7 +50,8 @@ void for_window_rows(const Stage& s, const Task& task, Range inputs, Range chann
   }
 }
 
-// A depthwise convolution has a channel in each lane. A narrow group fills a vector, and each input is spread over it.
+// A depthwise convolution has a channel in each lane. One or two narrow groups fill a vector, and each input is spread
+// over its group.
 class Depthwise : public Convolution {
  public:
   Depthwise(const schema::Convolve& op, Setup& setup)
@@ -70,7 +71,7 @@ class Depthwise : public Convolution {
     auto convolve = [&](const WindowRow& window, Comb comb, Index skipped) {
       const auto [added, stride] = comb.of(residual, channels.begin);
       const Index first_tap = skipped * depth * horizontal.kernel;
-      kernel({window, own, taps(), first_tap, {added, stride}, epilogue.clamp, depth});
+      kernel({window, own, taps(), first_tap, {added, stride}, epilogue.clamp, depth, y.shape[3] / groups});
     };
     const Index input = channels.begin / (y.shape[3] / groups) * depth;
     for_window_rows(*this, task, {input, input + depth}, channels, rows_.in(task.scratch), convolve);
@@ -131,7 +132,9 @@ StagePointer make_depthwise(const schema::Convolve& op, Setup& setup) {
   const Axis horizontal(op.geometry, 1, 1);
   const bool has_strips =
       real_kernels(setup).grouped && horizontal.kernel == 3 && horizontal.dilation == 1 && horizontal.stride <= 2;
-  const bool is_narrow = has_strips && groups > 1 && weights.shape[0] == groups * real_kernels(setup).lanes;
+  const Index lanes = real_kernels(setup).lanes, filled = groups * lanes;
+  const bool is_narrow = has_strips && groups > 1 &&
+                         (weights.shape[0] == filled || weights.shape[0] * most_groups_in_vector(lanes) == filled);
   if (!is_narrow && (depth != 1 || weights.shape[0] != groups)) return nullptr;
   return std::make_unique<Depthwise>(op, setup);
 }
