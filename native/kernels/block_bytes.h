@@ -19,7 +19,7 @@ struct Dot {
   using Sum = Bits;
   using Sixteen = const int8_t*;
 #if defined(ARMCONV_VNNI)
-  static constexpr int kRows = kRegisters == 32 ? 8 : 4, kOffset = CodeBits == 8 ? 128 : 0;
+  static constexpr int kRows = kVectors == 1 ? 8 : 4, kOffset = CodeBits == 8 ? 128 : 0;
 #else
   static constexpr int kRows = 4, kOffset = 0;
 #endif

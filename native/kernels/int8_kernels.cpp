@@ -4,6 +4,7 @@
 #include "int8_multipliers.h"
 #if !defined(ARMCONV_PRODUCTS_ONLY)
 #include "int8_activations.h"
+#include "int8_layouts.h"
 #include "int8_rows.h"
 #endif
 

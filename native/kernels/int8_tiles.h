@@ -152,7 +152,7 @@ __attribute__((noinline)) void run_tiles(const Products& p, const int32_t* start
     t.weights = reinterpret_cast<const std::byte*>(p.panel + 1);
     UNROLL for (int m = 0; m < MR; ++m) {
       t.a[m] = *a++ + (M::kShiftsRows ? p.shift : 0);
-      // Loading each row takes fewer instructions than copying the first, but an in-order core more cycles.
+      // Loading each row takes fewer instructions than copying the first, but an in-order core or AVX-512 more cycles.
       if (!M::kIsInOrder && kVectors > 1) asm volatile("" : "+r"(start));
       UNROLL for (int v = 0; v < NV; ++v) t.sums[m][v] = reinterpret_cast<const Bits*>(start)[v];
     }

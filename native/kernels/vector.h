@@ -9,6 +9,7 @@
 
 #include "kernels.h"
 
+// On x86, ARMCONV_X86(name) is the intrinsic of that name for the vector's width.
 #if defined(__AVX512F__) && ARMCONV_LANES == 16
 #define ARMCONV_AVX512
 #define ARMCONV_X86(operation) _mm512_##operation
