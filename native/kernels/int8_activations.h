@@ -19,6 +19,18 @@ struct FloatRow {
       v[i] = count >= kLanes ? load(x + i * kLanes) : count > 0 ? Part{int(count)}.read(x + i * kLanes) : Vector{};
     }
   }
+
+  // Compilers would repeat these products for every row.
+  ALWAYS_INLINE FloatRow operator*(FloatRow other) const {
+    UNROLL for (int i = 0; i < kVectors; ++i) other.v[i] *= v[i];
+    return other;
+  }
+
+  ALWAYS_INLINE FloatRow operator*(float factor) const {
+    FloatRow result = *this;
+    UNROLL for (Vector& x : result.v) x *= factor;
+    return result;
+  }
 };
 
 // Two rows of a panel. Each operation is done on all its vectors before the next begins, or else the CPU's queue fills
@@ -59,10 +71,13 @@ ALWAYS_INLINE TwoFloatRows one_plus_power_of_two(TwoFloatRows rest) {
   return result;
 }
 
-// 1 + exp(-x * scales), by the 16th power of a quartic. That moves a SiLU by at most 7e-6, which a byte seldom shows.
-ALWAYS_INLINE TwoFloatRows rough_one_over_sigmoid(TwoFloatRows line, const FloatRow& scales) {
+constexpr float kRoughSlope = 0.02806815f;
+
+// 1 + exp(-x * slopes / kRoughSlope), by the 16th power of a quartic. That moves a SiLU by at most 7e-6, which a byte
+// seldom shows.
+ALWAYS_INLINE TwoFloatRows rough_one_over_sigmoid(TwoFloatRows line, const FloatRow& slopes) {
   TwoFloatRows result = line;
-  THEN(line, times_plus(x, scales.v[column] * 0.02806815f, splat(-0.46323204f)));
+  THEN(line, times_plus(x, slopes.v[column], splat(-0.46323204f)));
   THEN(line, at_most(x, splat(0.1f)));  // Beyond, the quartic would rise again.
   THEN(result, times_plus(line.v[i], line.v[i], splat(0.59605217f)));
   THEN(line, times_plus(x, splat(-0.7246205f), splat(0.0072008083f)));
@@ -114,7 +129,8 @@ void activate(const Sums& sums, const Activation& activation, const ActivationPa
       if (row + 1 < s.rows) write_bytes(s.y[row + 1] + s.shift, bytes.second, s.columns);
     });
   };
-  auto both = [&](int column) INLINED { return scales.v[column] * gains.v[column]; };
+  const FloatRow both = scales * gains,
+                 slopes = scales * (activation.curve == Activation::kSilu ? kRoughSlope : 1.f / 6);
   auto leaky = [&](Vector x) INLINED { return x < 0.f ? x * alpha : x; };
   switch (activation.curve) {
     case Activation::kClip:
@@ -124,27 +140,34 @@ void activate(const Sums& sums, const Activation& activation, const ActivationPa
     case Activation::kGelu:
       return run(nullptr, CURVE(gelu(x * scales.v[column]) * gains.v[column]));
     case Activation::kHardSwish:
-      return run(nullptr, CURVE(x * both(column) * hard_sigmoid(x, scales.v[column] / 6)));
+      return run(nullptr, CURVE(x * both.v[column] * hard_sigmoid(x, slopes.v[column])));
     case Activation::kSilu:
-      return run([&](const TwoFloatRows& t) INLINED { return rough_one_over_sigmoid(t, scales); },
-                 CURVE(x * both(column) / prepared.v[i]));
+      return run([&](const TwoFloatRows& t) INLINED { return rough_one_over_sigmoid(t, slopes); },
+                 CURVE(x * both.v[column] / prepared.v[i]));
   }
+}
+
+// Panels are written down their columns, which the prefetchers of x86 do not follow. The next one then finds its line.
+ALWAYS_INLINE void fetch_next_line([[maybe_unused]] const void* p) {
+#if defined(ARMCONV_X86)
+  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + 64), 1);
+#endif
 }
 
 __attribute__((noinline)) void write_part(float* y, Vector v, Index count) { Part{int(count)}.write(y, v); }
 
 void to_floats(const Sums& sums, const Dequantizing& how) {
   const Sums s = sums;
-  const FloatRow scales(how.scales, s.columns), bias(how.bias, s.columns);
-  const float scale = how.scale;
-  auto real = [&](Vector x, int column, float times = 1)
-                  INLINED { return times_plus(x, scale * scales.v[column] * times, bias.v[column] * times); };
+  const FloatRow scales = FloatRow(how.scales, s.columns) * how.scale, bias(how.bias, s.columns);
+  const FloatRow exponent_scales = scales * -kLog2E, exponent_bias = bias * -kLog2E;
+  auto real = [&](Vector x, int column) INLINED { return times_plus(x, scales.v[column], bias.v[column]); };
   auto run = [&](auto prepare, auto curve) INLINED {
     for_row_pairs(s, prepare, [&](Index row, TwoFloatRows t, const TwoFloatRows& prepared) INLINED {
       curve(t, prepared);
       // The second row is written first, so that a last row that is alone replaces it.
       auto target = [&](Index i) INLINED { return reinterpret_cast<float*>(s.y[i] + s.shift); };
       float* const y[2]{target(row), target(smaller(row + 1, s.rows - 1))};
+      fetch_next_line(y[0]), fetch_next_line(y[1]);
       auto write_rows = [&](Index columns) INLINED {
         UNROLL for (int i = 2 * kVectors - 1; i >= 0; --i) {
           const Index column = i % kVectors * kLanes;
@@ -161,12 +184,12 @@ void to_floats(const Sums& sums, const Dequantizing& how) {
     });
   };
   auto divisors = [&](TwoFloatRows t) INLINED {
-    THEN(t, real(x, column, -kLog2E));
+    THEN(t, times_plus(x, exponent_scales.v[column], exponent_bias.v[column]));
     return one_plus_power_of_two(t);
   };
   switch (how.curve) {
     case Dequantizing::kNone:
-      return run(nullptr, CURVE(x * (scale * scales.v[column]) + bias.v[column]));
+      return run(nullptr, CURVE(x * scales.v[column] + bias.v[column]));
     case Dequantizing::kHardSwish:
       return run(nullptr, CURVE(real(x, column) * hard_sigmoid(real(x, column), splat(1.f / 6))));
     case Dequantizing::kSilu:
