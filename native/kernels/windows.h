@@ -24,7 +24,7 @@ ALWAYS_INLINE Index input_of(const DepthwiseRow& d, Index channel) {
 template <int Groups, class Lanes>
 ALWAYS_INLINE Vector spread(const DepthwiseRow& d, const Real* pixel, Lanes) {
   if constexpr (Groups == 2 && std::is_same_v<Lanes, Whole>) {
-    return lane_numbers() < kLanes / 2 ? splat(lane_at(pixel)) : splat(lane_at(pixel + d.group_depth));
+    return lane_numbers() < LaneBits{kLanes / 2} ? splat(lane_at(pixel)) : splat(lane_at(pixel + d.group_depth));
   }
   return splat(lane_at(pixel));
 }
