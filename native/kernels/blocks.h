@@ -61,9 +61,7 @@ ALWAYS_INLINE void store_block_tile(const BlockProduct& p, Index row, Index colu
 }
 
 // One token reads every weight once, from memory.
-ALWAYS_INLINE void fetch_ahead(const std::byte* p) {
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + 1024));
-}
+ALWAYS_INLINE void fetch_ahead(const std::byte* p) { __builtin_prefetch(bytes_after(p, 1024)); }
 
 // Call tile(bits, rows, first row, first column, panel), with the first two as constants, to cover a product.
 template <int MostRows, class Tile>

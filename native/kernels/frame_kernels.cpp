@@ -48,7 +48,7 @@ void interleave_lines(const uint8_t* const* lines, Index start, Index end, int32
   for (; start + Index(sizeof(Bits)) <= end; start += sizeof(Bits)) {
     UNROLL for (int i = 0; i < kLanes; ++i) {
       v[i] = read<Bits>(lines[i] + start);
-      __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(lines[i]) + start + 256));  // For the next strips.
+      __builtin_prefetch(bytes_after(lines[i], start + 256));  // For the next strips.
     }
     put();
   }

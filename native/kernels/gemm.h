@@ -266,7 +266,7 @@ void multiply_row(const Gemm& g, Index column, const T* weights, Index panel_siz
       weights += kWidth;
       UNROLL for (int v = 0; v < kRowVectors; ++v) {
         if (v % kPanelVectors * kLanes * sizeof(T) % 64 == 0) {
-          __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(at(v)) + kBytesAhead));
+          __builtin_prefetch(bytes_after(at(v), kBytesAhead));
         }
         multiply_add(sums[0][v], loaded(at(v)), lane_at(a));
       }

@@ -150,7 +150,7 @@ void activate(const Sums& sums, const Activation& activation, const ActivationPa
 // Panels are written down their columns, which the prefetchers of x86 do not follow. The next one then finds its line.
 ALWAYS_INLINE void fetch_next_line([[maybe_unused]] const void* p) {
 #if defined(ARMCONV_X86)
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + 64), 1);
+  __builtin_prefetch(bytes_after(p, 64), 1);
 #endif
 }
 

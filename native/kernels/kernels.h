@@ -9,6 +9,12 @@ namespace armconv {
 
 using Index = std::ptrdiff_t;
 
+// The result may lie outside the array, where adding to a pointer is undefined.
+template <class T>
+__attribute__((always_inline)) inline T* bytes_after(T* p, Index bytes) {
+  return reinterpret_cast<T*>(uintptr_t(p) + bytes);
+}
+
 // IEEE binary16.
 struct Half {
   uint16_t bits;

@@ -14,11 +14,6 @@ constexpr bool kMovesPairs = true;
 constexpr bool kMovesPairs = false;
 #endif
 
-template <class T>
-ALWAYS_INLINE T* bytes_after(T* p, Index bytes) {
-  return reinterpret_cast<T*>(uintptr_t(p) + bytes);
-}
-
 // What an instruction reads or writes, for the compiler to order it by.
 template <int Count>
 struct __attribute__((may_alias)) Span {

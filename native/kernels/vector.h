@@ -113,7 +113,7 @@ ALWAYS_INLINE Vector upper_halves(const void* p) {
 // Ask for elements that may not exist, into the cache of this level.
 template <int Level>
 ALWAYS_INLINE void prefetch(const Real* p, Index offset) {
-  __builtin_prefetch(reinterpret_cast<const void*>(uintptr_t(p) + offset * sizeof(Real)), 0, 4 - Level);
+  __builtin_prefetch(bytes_after(p, offset * sizeof(Real)), 0, 4 - Level);
 }
 
 // sum += a * b, for a Vector or Lane b.

@@ -88,10 +88,10 @@ void interleave_three(Strided from, Strided to, Index rows) {
       std::memcpy(planes[plane], x + plane * from.column + first, sizeof *planes);
 #if defined(__SSE2__)  // Compilers find no quick way by themselves.
     if constexpr (sizeof(T) == 4) {
-      auto fetch = [](const void* p, Index bytes) {
-        __builtin_prefetch(reinterpret_cast<void*>(uintptr_t(p) + bytes));
-      };
-      for (Index i = 0; i < 3; ++i) fetch(x + i * from.column + first, 1024), fetch(y + 3 * first + i * kGroup, 3072);
+      for (Index i = 0; i < 3; ++i) {
+        __builtin_prefetch(bytes_after(x + i * from.column + first, 1024));
+        __builtin_prefetch(bytes_after(y + 3 * first + i * kGroup, 3072));
+      }
       for (Index i = 0; i < kGroup; i += 4) {
         auto plane = [&](Index index) {
           return _mm_loadu_ps(reinterpret_cast<const float*>(x + index * from.column + first + i));
